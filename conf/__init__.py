@@ -1,0 +1,1 @@
+"""The primary Hydra config, the groups that the core fixes, and the built-in recipes."""

@@ -1,0 +1,2 @@
+# The best device that this machine has.
+name: auto

@@ -1,0 +1,2 @@
+# The head comes from the checkpoint.
+name: auto

@@ -1,0 +1,3 @@
+# The architecture comes from the checkpoint.
+name: auto
+dropout: null

@@ -1,0 +1,2 @@
+# Products in bf16. Master weights, norms and the residual stream stay in fp32.
+name: bf16

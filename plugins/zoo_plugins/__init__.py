@@ -1,0 +1,1 @@
+"""The built-in plugins. They arrive through entry points and use only what any other plugin may use."""

@@ -1,0 +1,1 @@
+"""Built-in backends, each a plugin of its own."""

@@ -1,0 +1,70 @@
+"""The CPU backend."""
+
+import ctypes
+import platform
+import sys
+
+import torch
+from torch import Tensor
+
+from zoo.nn import AttentionOptions, Backend, Products, Rectangle
+from zoo_plugins.attention.compatible import masked_attention
+from zoo_plugins.backends.cpu import Cpu
+from zoo_plugins.backends.cpu.products import Choices
+
+_QUERY_BLOCK = 128
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+class CpuBackend(Backend):
+    device = torch.device("cpu")
+    micro_batch_tokens = 2048
+    update_size = 1 << 19
+
+    def __init__(self, config: Cpu) -> None:
+        if config.threads:
+            torch.set_num_threads(config.threads)
+        self._choices = Choices.for_this_machine()
+
+    def is_fast_at(self, dtype: torch.dtype) -> bool:
+        return dtype == torch.bfloat16 and self._choices.native_bf16
+
+    def products(self, dtype: torch.dtype) -> Products | None:
+        return self._choices.products(dtype)
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+
+    def peak_memory(self) -> int:
+        if sys.platform == "win32":
+            return 0
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    def claim_process(self) -> None:
+        """Keep freed memory. By default glibc unmaps every large tensor, and each step faults all of it in again."""
+        if platform.libc_ver()[0] == "glibc":
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_MAX, 0)
+            libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
+        dtype = q.dtype
+        if k.shape[2] < _QUERY_BLOCK or not self.is_fast_at(dtype):
+            # oneDNN generates code for each new shape of a bf16 product, which costs more than a short row saves.
+            q, k, v = (x.to(torch.float32, memory_format=torch.contiguous_format) for x in (q, k, v))
+        if not options.dropout:
+            return super().attend(q, k, v, rectangle, options).to(dtype)
+
+        # With dropout torch has no fused kernel here. Blocks of queries at least skip the keys that lie ahead of them.
+        mask = rectangle.mask(options.causal, q)
+        if mask is None or not (options.causal and rectangle.aligned) or q.shape[2] <= _QUERY_BLOCK:
+            return masked_attention(q, k, v, mask, options).to(dtype)
+        k, v = k.contiguous(), v.contiguous()
+        blocks, end = [], 0
+        for queries, rows in zip(q.split(_QUERY_BLOCK, 2), mask.split(_QUERY_BLOCK, 2), strict=True):
+            end += queries.shape[2]
+            blocks.append(masked_attention(queries, k[:, :, :end], v[:, :, :end], rows[..., :end], options))
+        return torch.cat(blocks, 2).to(dtype)

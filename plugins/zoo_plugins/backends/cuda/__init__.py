@@ -1,0 +1,33 @@
+"""`backend=cuda`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from zoo.api import BackendConfig, Register, Steps, hookimpl, record
+
+if TYPE_CHECKING:
+    from zoo.nn import Backend
+
+
+@record
+class Cuda(BackendConfig):
+    priority = 10
+
+    device: Steps = 0
+
+    def missing(self) -> str | None:
+        import torch
+
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        return None if self.device < count else f"torch {torch.__version__} finds {count} CUDA devices"
+
+    def build(self) -> Backend:
+        from zoo_plugins.backends.cuda.backend import CudaBackend
+
+        return CudaBackend(self)
+
+
+@hookimpl
+def zoo_backends(register: Register[BackendConfig]) -> None:
+    register("cuda", Cuda(), "An NVIDIA GPU")

@@ -1,0 +1,1 @@
+"""Built-in formats, each a plugin of its own."""

@@ -1,0 +1,103 @@
+"""Reads and writes the folder, one tensor at a time."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from zoo.api import ZooError
+from zoo.checkpoint import Checkpoint, LazyTensor, parse_json, read_companions, read_text
+from zoo_plugins.formats.hf import INDEX, WEIGHTS
+
+_TYPES = {
+    "F64": np.dtype(np.float64),
+    "F32": np.dtype(np.float32),
+    "F16": np.dtype(np.float16),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "BOOL": np.dtype(np.bool_),
+    **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+}
+
+
+def read(folder: Path) -> Checkpoint:
+    config = parse_json(read_text(folder / "config.json"), folder / "config.json")
+    tensors: dict[str, LazyTensor] = {}
+    for path in [folder / WEIGHTS] if (folder / WEIGHTS).is_file() else _shards(folder):
+        shard = _open(path)
+        if repeated := tensors.keys() & shard.keys():
+            raise ZooError(f"{min(repeated)} is in two shards of {folder}. Fetch the checkpoint again.")
+        tensors |= shard
+    return Checkpoint(config, tensors, read_companions(folder))
+
+
+def write(checkpoint: Checkpoint, folder: Path) -> None:
+    folder.mkdir()
+    config = json.dumps(checkpoint.config, indent=2, ensure_ascii=False) + "\n"
+    for name, text in {**checkpoint.files, "config.json": config}.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    _write_tensors(checkpoint.tensors, folder / WEIGHTS)
+
+
+def _shards(folder: Path) -> list[Path]:
+    index = parse_json(read_text(folder / INDEX), folder / INDEX).get("weight_map")
+    if not isinstance(index, dict):
+        raise ZooError(f"{folder / INDEX} has no weight_map. Fetch the checkpoint again.")
+    names = sorted({str(name) for name in index.values()})
+    for name in names:
+        if Path(name).name != name or not (folder / name).is_file():
+            raise ZooError(
+                f"{folder / INDEX} names the shard {name!r}, which is not in that folder. Fetch the checkpoint again."
+            )
+    return [folder / name for name in names]
+
+
+def _open(path: Path) -> dict[str, LazyTensor]:
+    try:
+        with safe_open(path, "numpy") as file:
+            headers = {
+                name: (part.get_shape(), part.get_dtype()) for name in file.keys() if (part := file.get_slice(name))
+            }
+    except SafetensorError as error:
+        raise ZooError(f"{path} is cut short or damaged ({error}). Fetch it again.") from None
+    for name, (_, code) in headers.items():
+        if code not in _TYPES:
+            raise ZooError(
+                f"{name} in {path} has the type {code}, which zoo cannot read. Use an unquantised checkpoint."
+            )
+    return {
+        name: LazyTensor(tuple(shape), _TYPES[code], partial(_read, path, name))
+        for name, (shape, code) in headers.items()
+    }
+
+
+def _read(path: Path, name: str) -> np.ndarray:
+    # Opened for each tensor, so that the file's pages do not stay mapped into the process.
+    with safe_open(path, "numpy") as file:
+        return file.get_tensor(name)
+
+
+def _write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
+    """The library's writer needs every tensor in memory at once."""
+    codes = {dtype: code for code, dtype in _TYPES.items()}
+    # Wide types come first, which keeps every tensor aligned.
+    names = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    offset = 0
+    for name in names:
+        tensor = tensors[name]
+        header[name] = {
+            "dtype": codes[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": [offset, offset + tensor.nbytes],
+        }
+        offset += tensor.nbytes
+    encoded = json.dumps(header).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    with path.open("wb") as file:
+        file.write(len(encoded).to_bytes(8, "little") + encoded)
+        for name in names:
+            file.write(np.ascontiguousarray(tensors[name].read()).reshape(-1).view(np.uint8).data)

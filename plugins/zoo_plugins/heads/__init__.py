@@ -1,0 +1,1 @@
+"""Built-in heads, each a plugin of its own."""

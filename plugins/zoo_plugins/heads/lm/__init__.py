@@ -1,0 +1,29 @@
+"""`head=lm`: predict each next token."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from zoo.api import HeadConfig, Register, hookimpl, record
+
+if TYPE_CHECKING:
+    from zoo.nn import Task, TaskSetup
+
+
+@record
+class Lm(HeadConfig):
+    output_kind = "vocabulary"
+
+    def build(self, setup: TaskSetup) -> Task:
+        from zoo_plugins.heads.lm.task import LanguageModelling
+
+        return LanguageModelling(self, setup)
+
+    def recognize(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
+        return {}
+
+
+@hookimpl
+def zoo_heads(register: Register[HeadConfig]) -> None:
+    register("lm", Lm(), "Next-token prediction on text cut into windows")

@@ -1,0 +1,1 @@
+"""Built-in models, each a plugin of its own."""

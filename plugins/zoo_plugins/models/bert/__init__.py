@@ -1,0 +1,79 @@
+"""BERT: the config and the catalogue."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from zoo.api import Activation, Count, ModelConfig, Output, Positive, Rate, Register, Steps, hookimpl, record
+
+if TYPE_CHECKING:
+    from zoo.checkpoint import KeyTable
+    from zoo.nn import Model
+
+
+@record
+class Bert(ModelConfig):
+    model_type = "bert"
+    causal = False
+    architectures = {"sequence": "BertForSequenceClassification"}
+    stored_as = {
+        "vocab_size": "vocab_size",
+        "hidden_size": "hidden_size",
+        "num_layers": "num_hidden_layers",
+        "num_heads": "num_attention_heads",
+        "ffn_size": "intermediate_size",
+        "max_positions": "max_position_embeddings",
+        "num_segments": "type_vocab_size",
+        "padding_id": "pad_token_id",
+        "activation": "hidden_act",
+        "norm_eps": "layer_norm_eps",
+        "init_std": "initializer_range",
+        "hidden_dropout": "hidden_dropout_prob",
+        "attention_dropout": "attention_probs_dropout_prob",
+        "classifier_dropout": "classifier_dropout",
+    }
+    fixed = {"position_embedding_type": "absolute", "is_decoder": False}
+
+    vocab_size: Count = 30522
+    hidden_size: Count = 768
+    num_layers: Count = 12
+    num_heads: Count = 12
+    ffn_size: Count = 3072
+    max_positions: Count = 512
+    num_segments: Count = 2
+    padding_id: Steps | None = 0
+    activation: Activation = "gelu"
+    norm_eps: Positive = 1e-12
+    hidden_dropout: Rate = 0.1
+    attention_dropout: Rate = 0.1
+    # None means `hidden_dropout`.
+    classifier_dropout: Rate | None = None
+
+    def build(self, output: Output) -> Model:
+        from zoo_plugins.models.bert.model import build
+
+        return build(self, output)
+
+    def keys(self) -> KeyTable:
+        from zoo_plugins.models.bert.keys import KEYS
+
+        return KEYS
+
+
+@hookimpl
+def zoo_models(register: Register[ModelConfig]) -> None:
+    tiny = Bert(vocab_size=512, hidden_size=64, num_layers=2, num_heads=4, ffn_size=256, max_positions=128)
+    register("bert-tiny", tiny, "BERT with 2 layers and no weights, for trying things out")
+    for size, layers, hidden, heads in (("base", 12, 768, 12), ("large", 24, 1024, 16)):
+        for case, vocabulary in (("uncased", 30522), ("cased", 28996)):
+            model = Bert(
+                pretrained=f"google-bert/bert-{size}-{case}",
+                vocab_size=vocabulary,
+                hidden_size=hidden,
+                num_layers=layers,
+                num_heads=heads,
+                ffn_size=4 * hidden,
+            )
+            register(f"bert-{size}-{case}", model, f"BERT with {layers} layers, English, {case}")
+    multilingual = Bert(pretrained="google-bert/bert-base-multilingual-cased", vocab_size=119547)
+    register("bert-base-multilingual-cased", multilingual, "BERT with 12 layers, 104 languages, cased")

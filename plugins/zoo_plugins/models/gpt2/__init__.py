@@ -1,0 +1,73 @@
+"""GPT-2: the config and the catalogue."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from zoo.api import Activation, Count, ModelConfig, Output, Positive, Rate, Register, hookimpl, record
+
+if TYPE_CHECKING:
+    from zoo.checkpoint import KeyTable
+    from zoo.nn import Model
+
+
+@record
+class Gpt2(ModelConfig):
+    model_type = "gpt2"
+    causal = True
+    architectures = {"sequence": "GPT2ForSequenceClassification", "vocabulary": "GPT2LMHeadModel"}
+    stored_as = {
+        "vocab_size": "vocab_size",
+        "hidden_size": "n_embd",
+        "num_layers": "n_layer",
+        "num_heads": "n_head",
+        "ffn_size": "n_inner",
+        "max_positions": "n_positions",
+        "tied": "tie_word_embeddings",
+        "activation": "activation_function",
+        "norm_eps": "layer_norm_epsilon",
+        "init_std": "initializer_range",
+        "embedding_dropout": "embd_pdrop",
+        "hidden_dropout": "resid_pdrop",
+        "attention_dropout": "attn_pdrop",
+    }
+    fixed = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "reorder_and_upcast_attn": False}
+
+    vocab_size: Count = 50257
+    hidden_size: Count = 768
+    num_layers: Count = 12
+    num_heads: Count = 12
+    # None means four times `hidden_size`.
+    ffn_size: Count | None = None
+    max_positions: Count = 1024
+    tied: bool = True
+    activation: Activation = "gelu_new"
+    norm_eps: Positive = 1e-5
+    embedding_dropout: Rate = 0.1
+    hidden_dropout: Rate = 0.1
+    attention_dropout: Rate = 0.1
+
+    def build(self, output: Output) -> Model:
+        from zoo_plugins.models.gpt2.model import build
+
+        return build(self, output)
+
+    def keys(self) -> KeyTable:
+        from zoo_plugins.models.gpt2.keys import key_table
+
+        return key_table(self.tied)
+
+
+@hookimpl
+def zoo_models(register: Register[ModelConfig]) -> None:
+    tiny = Gpt2(vocab_size=512, hidden_size=64, num_layers=2, num_heads=4, max_positions=128)
+    register("gpt2-tiny", tiny, "GPT-2 with 2 layers and no weights, for trying things out")
+    for owner, name, layers, hidden, size in (
+        ("distilbert", "distilgpt2", 6, 768, "82M"),
+        ("openai-community", "gpt2", 12, 768, "124M"),
+        ("openai-community", "gpt2-medium", 24, 1024, "355M"),
+        ("openai-community", "gpt2-large", 36, 1280, "774M"),
+        ("openai-community", "gpt2-xl", 48, 1600, "1.6B"),
+    ):
+        model = Gpt2(pretrained=f"{owner}/{name}", hidden_size=hidden, num_layers=layers, num_heads=hidden // 64)
+        register(name, model, f"GPT-2 with {layers} layers and {size} parameters, English")

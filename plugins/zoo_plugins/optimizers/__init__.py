@@ -1,0 +1,1 @@
+"""Built-in optimizers, each a plugin of its own."""

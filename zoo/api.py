@@ -1,0 +1,46 @@
+"""What a plugin's entry module imports: the hook marker and the records. Light, and free of torch and numpy."""
+
+from zoo.config.entries import (
+    AttentionConfig,
+    BackendConfig,
+    Command,
+    DataConfig,
+    Format,
+    HeadConfig,
+    OptimizerConfig,
+    Recipe,
+    ScheduleConfig,
+    Split,
+)
+from zoo.config.model import Activation, ModelConfig, Output
+from zoo.config.record import Count, NonNegative, Positive, Rate, Share, Steps, record
+from zoo.errors import ZooError, listed, suggest
+from zoo.hookspecs import Register, hookimpl
+
+__all__ = [
+    "Activation",
+    "AttentionConfig",
+    "BackendConfig",
+    "Command",
+    "Count",
+    "DataConfig",
+    "Format",
+    "HeadConfig",
+    "ModelConfig",
+    "NonNegative",
+    "OptimizerConfig",
+    "Output",
+    "Positive",
+    "Rate",
+    "Recipe",
+    "Register",
+    "ScheduleConfig",
+    "Share",
+    "Split",
+    "Steps",
+    "ZooError",
+    "hookimpl",
+    "listed",
+    "record",
+    "suggest",
+]

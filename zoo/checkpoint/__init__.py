@@ -1,0 +1,7 @@
+"""Checkpoints as lazy tensors, and the key tables that name them. Nothing here imports torch."""
+
+from zoo.checkpoint.files import parse_json, read_companions, read_text
+from zoo.checkpoint.keys import FoldedBias, Key, KeyTable
+from zoo.checkpoint.lazy import Checkpoint, LazyTensor
+
+__all__ = ["Checkpoint", "FoldedBias", "Key", "KeyTable", "LazyTensor", "parse_json", "read_companions", "read_text"]

@@ -1,0 +1,58 @@
+"""A checkpoint whose tensors are read one at a time, when asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class LazyTensor:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[], np.ndarray]
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> LazyTensor:
+        return cls(array.shape, array.dtype, lambda: array)
+
+    @classmethod
+    def zeros(cls, shape: Sequence[int]) -> LazyTensor:
+        return cls(tuple(shape), np.dtype(np.float32), lambda: np.zeros(shape, np.float32))
+
+    @classmethod
+    def join(cls, parts: Sequence[LazyTensor]) -> LazyTensor:
+        """The parts end to end, along the first axis."""
+        if len(parts) == 1:
+            return parts[0]
+        shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+        return cls(shape, parts[0].dtype, lambda: np.concatenate([part.read() for part in parts]))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def transposed(self) -> LazyTensor:
+        return LazyTensor(self.shape[::-1], self.dtype, lambda: self.read().T)
+
+    def split(self, count: int) -> list[LazyTensor]:
+        """Equal parts along the first axis."""
+        rows = self.shape[0] // count
+
+        def part(start: int) -> LazyTensor:
+            return LazyTensor((rows, *self.shape[1:]), self.dtype, lambda: self.read()[start : start + rows])
+
+        return [part(index * rows) for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`config` is the content of config.json. `files` holds the text of its companions, such as tokenizer.json."""
+
+    config: Mapping[str, Any]
+    tensors: Mapping[str, LazyTensor]
+    files: Mapping[str, str]

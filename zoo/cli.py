@@ -1,0 +1,42 @@
+"""The `zoo` command: find the subcommand in the registry, run it, and turn errors into short messages."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from zoo.config.entries import Command
+from zoo.errors import ZooError
+from zoo.registry import Registry
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    registry = Registry.discover()
+    if name in ("-h", "--help"):
+        print(_usage(registry))
+        return 0
+    if name == "--version":
+        print(version("zoo-registry"))
+        return 0
+    if name in ("-sc", "--shell-completion"):
+        # Hydra's completion script calls the program without a subcommand.
+        name, arguments = "train", [name, *arguments]
+
+    log = logging.getLogger("zoo")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        registry.get(Command, name, "command").run(arguments, registry)
+    except (ZooError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _usage(registry: Registry) -> str:
+    commands = "\n".join(f"  {entry.record.name:<10}{entry.description}" for entry in registry.entries(Command))
+    return f"Usage: zoo COMMAND [ARGUMENTS]\n\nCommands:\n{commands}\n\n`zoo COMMAND --help` describes each one."

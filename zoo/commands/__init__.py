@@ -1,0 +1,10 @@
+"""The core's commands, registered like any plugin's."""
+
+from zoo.api import Command, Register, hookimpl
+
+
+@hookimpl
+def zoo_commands(register: Register[Command]) -> None:
+    register("train", Command(function="zoo.commands.jobs:train"), "Fine-tune or pretrain a model")
+    register("eval", Command(function="zoo.commands.jobs:evaluate"), "Measure a trained model on labelled data")
+    register("list", Command(function="zoo.commands.listing:main"), "Show what the installed plugins provide")

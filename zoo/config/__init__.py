@@ -1,0 +1,1 @@
+"""Typed records, their composition by Hydra, and their validation. Nothing here imports torch."""

@@ -1,0 +1,120 @@
+"""Hydra, with the registry's entries as the options of its groups."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from datetime import datetime
+from pathlib import Path
+from secrets import token_hex
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from zoo.config.entries import Recipe
+from zoo.config.overrides import prepare
+from zoo.config.recipes import read_recipe
+from zoo.config.run import PLUGIN_GROUPS, RunConfig, Settings
+from zoo.config.validate import validate
+from zoo.errors import ZooError, suggest
+from zoo.registry import Registry
+
+_MODULE, _PRIMARY = "zoo_conf", "zoo"
+
+
+def compose(overrides: Sequence[str], registry: Registry) -> RunConfig:
+    """The validated config that these command-line overrides describe."""
+    with _short_errors(registry), hydra.initialize_config_module(_MODULE, version_base="1.3"):
+        config = hydra.compose(_PRIMARY, _install(overrides, registry, sweep=False))
+        return _validated(config, registry)
+
+
+def launch(command: str, arguments: Sequence[str], registry: Registry, job: Callable[[RunConfig], None]) -> None:
+    """Run Hydra's command line: `job` is called once, or once for each point of a sweep."""
+    parser = get_args_parser()
+    parser.prog = f"zoo {command}"
+    options = parser.parse_intermixed_args(arguments)
+    flags = [argument for argument in arguments if argument not in options.overrides]
+
+    def run(config: DictConfig) -> None:
+        validated = _validated(config, registry)
+        if options.multirun:
+            validated = replace(validated, out=str(Path(validated.out) / str(HydraConfig.get().job.num)))
+        job(validated)
+
+    with _short_errors(registry), TemporaryDirectory() as scratch:
+        # Hydra writes nothing that lasts and leaves logging alone, whichever primary config is in use.
+        quiet = [f"hydra.run.dir='{scratch}'", f"hydra.sweep.dir='{scratch}'", "hydra.output_subdir=null"]
+        quiet += ["hydra/job_logging=none", "hydra/hydra_logging=none", f"hydra.job.name={command}"]
+        if options.shell_completion:
+            _install([], registry, sweep=False)
+            argv = list(arguments)
+        else:
+            argv = [*quiet, *_install(options.overrides, registry, sweep=options.multirun), *flags]
+            if options.cfg and not (options.config_dir or options.config_path or options.multirun):
+                compose(options.overrides, registry)  # Hydra would print a mistaken config without a word.
+        environment = {"HYDRA_FULL_ERROR": "1"}
+        if line := os.environ.get("COMP_LINE"):
+            environment["COMP_LINE"] = re.sub(r"^(\S+)\s+\w+ ", r"\1 ", line)
+        with patch.object(sys, "argv", ["zoo", *argv]), patch.dict(os.environ, environment):
+            hydra.main(f"pkg://{_MODULE}", _PRIMARY, version_base="1.3")(run)()
+
+
+def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
+    """Put the registry's entries into Hydra's store, and return the overrides as Hydra should see them."""
+    store = ConfigStore.instance()
+    folder = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
+    store.store("settings", asdict(Settings(out=folder)), package="_global_")
+    for group, base in PLUGIN_GROUPS.items():
+        store.repo.pop(group, None)
+        for item in registry.records(base):
+            store.store(item.name, asdict(item), group)
+
+    recipes = {item.name: item.path for item in registry.records(Recipe)}
+    overrides = list(overrides)
+    selected = []
+    for index, override in enumerate(overrides):
+        key, _, value = override.lstrip("+").partition("=")
+        if key == "recipe" and value.endswith((".yaml", ".yml")) and not (sweep and "," in value):
+            recipes["file"], overrides[index] = Path(value), "recipe=file"
+            selected.append("file")
+        elif key == "recipe":
+            selected += [registry.get(Recipe, name, "recipe").name for name in value.split(",") if name in recipes]
+    store.repo.pop("recipe", None)
+    for name, path in recipes.items():
+        # Only a recipe in use is read, so a plugin's broken file stops no other run.
+        store.store(name, read_recipe(path) if name in selected else {}, "recipe", package="_global_")
+    return prepare(overrides, registry, sweep=sweep)
+
+
+def _validated(config: DictConfig, registry: Registry) -> RunConfig:
+    values: Any = OmegaConf.to_container(config, resolve=True)
+    return validate(values, registry)
+
+
+@contextmanager
+def _short_errors(registry: Registry) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").partition("/")
+        if not error.options:
+            raise ZooError(str(error).partition("\n")[0]) from None
+        raise ZooError(
+            f"Unknown {group} {option!r}. {suggest(option, error.options)}{registry.failure_hint()}"
+        ) from None
+    except (HydraException, OmegaConfBaseException) as error:
+        if ambiguous := re.match(r"Ambiguous value for argument '\+*(.*)'", str(error)):
+            raise ZooError(f"{ambiguous[1]} has several values. Add --multirun, or write a list as [a,b].") from None
+        cause = f": {error.__cause__}" if isinstance(error.__cause__, OmegaConfBaseException) else ""
+        raise ZooError(" ".join(f"{error}{cause}".split())) from None

@@ -1,0 +1,53 @@
+"""Rewrites the command line so that Hydra takes it as the user meant it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import fields
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from zoo.config.run import GROUPS, PLUGIN_GROUPS, Settings
+from zoo.errors import ZooError
+from zoo.registry import Registry
+
+_ASSIGNMENT = re.compile(r"\+{0,2}(?P<key>[A-Za-z_][\w.-]*)=(?P<value>.*)", re.DOTALL)
+
+
+def prepare(overrides: Sequence[str], registry: Registry, *, sweep: bool, groups: Sequence[str] = GROUPS) -> list[str]:
+    """Force every key in, and quote the values of text keys.
+
+    Which keys exist can depend on the checkpoint, so validation refuses the unknown ones, not Hydra. Quoting keeps
+    a path with spaces, commas or `=` whole, and a column named `1.10` as it is.
+    """
+    text_keys = _text_keys(registry)
+    prepared = []
+    for override in overrides:
+        if match := _ASSIGNMENT.fullmatch(override):
+            key, value = match["key"], match["value"]
+            literal = value != "null" and not value.startswith(("'", '"')) and not (sweep and "," in value)
+            if key in text_keys and literal:
+                value = QuotedString(value, Quote.single).with_quotes()
+            override = (
+                f"{key}={value}" if key in (*groups, "recipe") or key.startswith("hydra.") else f"++{key}={value}"
+            )
+        _check_grammar(override)
+        prepared.append(override)
+    return prepared
+
+
+def _text_keys(registry: Registry) -> set[str]:
+    owners: list[tuple[str, type]] = [("", Settings)]
+    owners += [(f"{group}.", type(item)) for group, base in PLUGIN_GROUPS.items() for item in registry.records(base)]
+    text_types = (str, str | None, "str", "str | None")
+    return {prefix + field.name for prefix, cls in owners for field in fields(cls) if field.type in text_types}
+
+
+def _check_grammar(override: str) -> None:
+    try:
+        OverridesParser.create().parse_overrides([override])
+    except HydraException:
+        key, equals, value = override.lstrip("+").partition("=")
+        remedy = f"Quote text like this: \"{key}='{value}'\"" if equals else "Write it as key=value."
+        raise ZooError(f"Cannot read the argument {override.lstrip('+')!r}. {remedy}") from None

@@ -1,0 +1,1 @@
+"""Executors own where weights, gradients and optimizer state live, and walk the stages."""

@@ -1,0 +1,1 @@
+"""The jobs: train and evaluate."""

@@ -1,0 +1,155 @@
+"""Everything that a job needs, put together and checked before any weights are read."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from zoo.checkpoint import Checkpoint, LazyTensor
+from zoo.checkpoint.manifest import Manifest
+from zoo.checkpoint.match import match
+from zoo.checkpoint.sources import open_checkpoint
+from zoo.config.entries import BackendConfig, Split
+from zoo.config.model import ModelConfig
+from zoo.config.record import Auto
+from zoo.config.run import Precision, RunConfig
+from zoo.config.validate import parse
+from zoo.data import Columns, Example, Table, Tokenizer
+from zoo.data.batching import micro_batches
+from zoo.errors import ZooError, listed
+from zoo.execution.default import DefaultExecutor
+from zoo.execution.runtime import DTYPES, Runtime
+from zoo.nn import Batch, Model, Task, TaskSetup
+from zoo.registry import Registry
+from zoo.run.origin import choose_head, choose_model, choose_tokenizer, stored_head
+from zoo.seeds import derive_seed
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    # With every `auto` and derived default filled in.
+    config: RunConfig
+    # With the vocabulary that the added tokens need.
+    architecture: ModelConfig
+    checkpoint: Checkpoint | None
+    tokenizer: Tokenizer
+    columns: Columns
+    task: Task
+    examples: dict[Split, list[Example]]
+    runtime: Runtime
+    # On the meta device until an executor fills it.
+    model: Model
+    loaded: dict[str, LazyTensor]
+
+    def executor(self) -> DefaultExecutor:
+        trains = "train" in self.examples
+        return DefaultExecutor(self.model, self.task, self.runtime, self.loaded, self.config.seed, trains=trains)
+
+    def batches(self, examples: Sequence[Example], *stream: int | str) -> Iterator[tuple[np.ndarray, Batch]]:
+        """Micro-batches, each with the positions of its rows in `examples`."""
+        lengths = [len(example.ids) for example in examples]
+        groups = micro_batches(lengths, self.config.execution.micro_batch_size, self.runtime.backend.micro_batch_tokens)
+        random = np.random.default_rng(derive_seed(self.config.seed, "batch", *stream))
+        for group in groups:
+            yield group, self.task.batch([examples[index] for index in group], random)
+
+
+def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process: bool = False) -> Job:
+    """`owns_process` lets the backend change process-wide settings."""
+    config.data.check("train" if trains else "eval")
+    backend_config = _choose_backend(config.backend, registry)
+    checkpoint = None if config.checkpoint is None else open_checkpoint(config.checkpoint, registry)
+    if checkpoint is None and not trains:
+        raise ZooError("There are no trained weights to use. Set checkpoint= to a hub id or a folder.")
+    manifest = Manifest.of(checkpoint) if checkpoint else None
+    original = choose_model(config.model, checkpoint, registry)
+    stored = stored_head(checkpoint, manifest, original, registry) if checkpoint else None
+    head = choose_head(config.head, stored, original, registry)
+    if stored is None or stored.name != head.name:
+        stored = manifest = None
+    tokenizer, architecture = choose_tokenizer(config, checkpoint, original, registry)
+
+    max_length = config.data.max_length or (manifest.max_length if manifest else architecture.max_positions)
+    if max_length > architecture.max_positions:
+        raise ZooError(
+            f"data.max_length={max_length} is beyond the model's positions. Set it to {architecture.max_positions} or less."
+        )
+    data = replace(config.data, max_length=max_length)
+    splits: list[Split] = ["train", "eval"] if trains else ["eval"]
+    tables = {split: table for split in splits if (table := data.read(split, original)) is not None}
+    if trains and config.train.eval_every and "eval" not in tables:
+        raise ZooError("train.eval_every is set, but there is no data to evaluate on. Set data.eval.")
+    columns = Columns(data, manifest.columns if manifest else {})
+    task = head.build(TaskSetup(architecture, tokenizer, columns, max_length, tables.get("train"), stored))
+    examples = {split: _examples(task, table, max_length) for split, table in tables.items()}
+
+    with torch.device("meta"):
+        model = architecture.build(task.output)
+    loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
+    if architecture != original and not trains:
+        raise ZooError(
+            "special_tokens adds tokens that this model has not been trained with. Train it, or leave them out."
+        )
+
+    backend = backend_config.build()
+    if owns_process:
+        backend.claim_process()
+    precision = config.precision
+    if precision.name == "auto":
+        precision = Precision(name="bf16" if backend.is_fast_at(torch.bfloat16) else "fp32")
+    runtime = Runtime(backend, DTYPES[precision.name], config.attention_kernel.build(backend))
+
+    optimizer = config.optimizer
+    if optimizer.lr is None:
+        optimizer = replace(optimizer, lr=optimizer.fine_tuning_lr if checkpoint else optimizer.pretraining_lr)
+    resolved = replace(
+        config,
+        model=original,
+        head=task.config,
+        backend=backend_config,
+        precision=precision,
+        optimizer=optimizer,
+        data=data,
+    )
+    return Job(resolved, architecture, checkpoint, tokenizer, columns, task, examples, runtime, model, loaded)
+
+
+def _choose_backend(choice: BackendConfig | Auto, registry: Registry) -> BackendConfig:
+    if isinstance(choice, Auto):
+        usable = [item for item in registry.records(BackendConfig) if item.priority is not None and not item.missing()]
+        if not usable:
+            raise ZooError(f"No backend can run here.{registry.failure_hint()}")
+        best = max(usable, key=lambda item: item.priority or 0)
+        return parse(type(best), {**vars(best), **choice.settings}, "backend")
+    if problem := choice.missing():
+        raise ZooError(f"backend={choice.name} cannot run here: {problem}. Set backend=auto.")
+    return choice
+
+
+def _examples(task: Task, table: Table, max_length: int) -> list[Example]:
+    examples = task.examples(table)
+    if cut := sum(example.truncated for example in examples):
+        log.warning(
+            f"{table.source}: {cut:,} of {len(examples):,} rows were cut to data.max_length={max_length} tokens."
+        )
+    return examples
+
+
+def _match(checkpoint: Checkpoint, architecture: ModelConfig, task: Task, trains: bool) -> dict[str, LazyTensor]:
+    with torch.device("meta"):
+        shapes = {name: tuple(value.shape) for name, value in architecture.build(task.output).named_parameters()}
+    found = match(architecture.keys(), checkpoint.tensors, shapes, same_head=task.inherits)
+    if found.new and not trains:
+        raise ZooError(
+            f"The checkpoint has no trained {task.config.name} head for this task ({listed(found.new)} would be random). "
+            "Run `zoo train` first."
+        )
+    if found.new:
+        log.info(f"New, to be trained: {listed(found.new)}.")
+    if found.left_behind:
+        log.info(f"Left behind, from the checkpoint's own head: {listed(found.left_behind, limit=3)}.")
+    return found.loaded

@@ -1,0 +1,113 @@
+"""What a job starts from: the architecture, the head and the tokenizer, each from the config or the checkpoint."""
+
+from dataclasses import asdict, replace
+
+from zoo.checkpoint import Checkpoint, read_companions
+from zoo.checkpoint.manifest import Manifest
+from zoo.checkpoint.sources import locate
+from zoo.config.entries import HeadConfig
+from zoo.config.model import ModelConfig
+from zoo.config.record import Auto
+from zoo.config.run import RunConfig
+from zoo.config.validate import parse
+from zoo.data import Tokenizer
+from zoo.errors import ZooError, listed
+from zoo.registry import Registry, sole
+
+
+def choose_model(choice: ModelConfig | Auto, checkpoint: Checkpoint | None, registry: Registry) -> ModelConfig:
+    if checkpoint is None:
+        if isinstance(choice, Auto):
+            raise ZooError(
+                "No model is chosen. Set checkpoint= to a hub id or a folder, or model= to one of `zoo list models`."
+            )
+        return choice
+    family = type(choice) if isinstance(choice, ModelConfig) else _family(checkpoint, registry)
+    if family.model_type != checkpoint.config.get("model_type"):
+        raise ZooError(
+            f"model={choice.name} is a {family.model_type}, but the checkpoint is a "
+            f"{checkpoint.config.get('model_type')}. Leave model= out: a checkpoint supplies its architecture."
+        )
+    stored = asdict(parse(family, {"name": "auto", **family.settings_from(checkpoint.config)}, "config.json: model"))
+    if isinstance(choice, Auto):
+        return parse(family, {**stored, **choice.settings}, "model")
+
+    preset = registry.get(ModelConfig, choice.name, "model")
+    for field in family.stored_as:
+        value = getattr(choice, field)
+        if value == getattr(preset, field) != stored[field] and not field.endswith(("_dropout", "_std")):
+            raise ZooError(
+                f"model={choice.name} has {field}={value}, but the checkpoint has {stored[field]}. "
+                "Leave model= out: a checkpoint supplies its architecture."
+            )
+    return choice
+
+
+def _family(checkpoint: Checkpoint, registry: Registry) -> type[ModelConfig]:
+    model_type = checkpoint.config.get("model_type")
+    entries = registry.entries(ModelConfig)
+    if families := {type(entry.record): entry for entry in entries if entry.record.model_type == model_type}:
+        return type(sole(families.values(), f"The model type {model_type!r}"))
+    known = listed(sorted({entry.record.model_type for entry in entries}), limit=20)
+    raise ZooError(
+        f"The checkpoint's model type is {model_type!r}, and the installed plugins provide {known}. "
+        f"Use one of those, or install a plugin for it.{registry.failure_hint()}"
+    )
+
+
+def stored_head(
+    checkpoint: Checkpoint, manifest: Manifest | None, model: ModelConfig, registry: Registry
+) -> HeadConfig | None:
+    """The head that the checkpoint was trained with, if it has one that is registered."""
+    if manifest is not None:
+        return parse(
+            type(registry.get(HeadConfig, manifest.head.get("name", ""), "head")), manifest.head, "zoo.json: head"
+        )
+    for head in registry.records(HeadConfig):
+        if model.architectures.get(head.output_kind) in (checkpoint.config.get("architectures") or ()):
+            settings = head.recognize(checkpoint.config)
+            if settings is not None:
+                return parse(type(head), {**asdict(head), **settings}, "config.json: head")
+    return None
+
+
+def choose_head(
+    choice: HeadConfig | Auto, stored: HeadConfig | None, model: ModelConfig, registry: Registry
+) -> HeadConfig:
+    possible = listed(head.name for head in registry.records(HeadConfig) if head.output_kind in model.architectures)
+    if isinstance(choice, Auto):
+        if stored is None:
+            raise ZooError(
+                f"The model has no trained head that zoo knows. To train one, set head= to one of: {possible}."
+            )
+        preset = registry.get(HeadConfig, stored.name, "head")
+        return parse(type(preset), {**asdict(preset), **choice.settings}, "head")
+    if choice.output_kind not in model.architectures:
+        raise ZooError(
+            f"head={choice.name} needs a {choice.output_kind} output, which a {model.model_type} model does not have. "
+            f"Choose from: {possible}."
+        )
+    return choice
+
+
+def choose_tokenizer(
+    config: RunConfig, checkpoint: Checkpoint | None, model: ModelConfig, registry: Registry
+) -> tuple[Tokenizer, ModelConfig]:
+    """The tokenizer with the config's special tokens, and the model with a word table that covers them."""
+    source = config.tokenizer or (None if checkpoint else model.pretrained)
+    if source:
+        path = locate(source, registry, weights=False)
+        tokenizer = Tokenizer.from_files(read_companions(path if path.is_dir() else path.parent))
+        if not tokenizer.size:
+            raise ZooError(
+                f"tokenizer={source} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt. Give one that has."
+            )
+    else:
+        tokenizer = Tokenizer.from_files(checkpoint.files) if checkpoint else Tokenizer.of_bytes(causal=model.causal)
+    if tokenizer.size > model.vocab_size:
+        if not (source or checkpoint):
+            return Tokenizer(None, {}), model  # Too small even for bytes. It can still train on ready ids.
+        remedy = "Use the model's own tokenizer." if checkpoint else f"Set model.vocab_size={tokenizer.size}."
+        raise ZooError(f"The tokenizer has {tokenizer.size} tokens, but the model only {model.vocab_size}. {remedy}")
+    tokenizer.add_special(config.special_tokens)
+    return tokenizer, replace(model, vocab_size=max(model.vocab_size, tokenizer.size))
