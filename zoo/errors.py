@@ -18,6 +18,7 @@ def listed(items: Iterable[object], limit: int = 8) -> str:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or all of them if none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+    longer = [choice for choice in by_folded if word and choice.startswith(word.casefold())]
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1) or longer:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"Choose from: {listed(by_folded.values(), limit=20)}."

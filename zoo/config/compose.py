@@ -11,7 +11,6 @@ from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 from hydra._internal.utils import get_args_parser
@@ -46,11 +45,18 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
     options = parser.parse_intermixed_args(arguments)
     flags = [argument for argument in arguments if argument not in options.overrides]
 
+    failures: list[str] = []
+
     def run(config: DictConfig) -> None:
-        validated = _validated(config, registry)
-        if options.multirun:
-            validated = replace(validated, out=str(Path(validated.out) / str(HydraConfig.get().job.num)))
-        job(validated)
+        try:
+            validated = _validated(config, registry)
+            if options.multirun:
+                validated = replace(validated, out=str(Path(validated.out) / str(HydraConfig.get().job.num)))
+            job(validated)
+        except (ZooError, OSError, OmegaConfBaseException) as error:
+            # Kept from Hydra, which would add a report of its own. The rest of a sweep goes on.
+            number = f"Run {HydraConfig.get().job.num}: " if options.multirun else ""
+            failures.append(number + " ".join(str(error).split("\n    ")[:2]))
 
     with _short_errors(registry), TemporaryDirectory() as scratch:
         # Hydra writes nothing that lasts and leaves logging alone, whichever primary config is in use.
@@ -63,11 +69,13 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
             argv = [*quiet, *_install(options.overrides, registry, sweep=options.multirun), *flags]
             if options.cfg and not (options.config_dir or options.config_path or options.multirun):
                 compose(options.overrides, registry)  # Hydra would print a mistaken config without a word.
-        environment = {"HYDRA_FULL_ERROR": "1"}
+        # Hydra takes its input from the process: the arguments, the line to complete, and whether to raise errors.
+        sys.argv[1:], os.environ["HYDRA_FULL_ERROR"] = argv, "1"
         if line := os.environ.get("COMP_LINE"):
-            environment["COMP_LINE"] = re.sub(r"^(\S+)\s+\w+ ", r"\1 ", line)
-        with patch.object(sys, "argv", ["zoo", *argv]), patch.dict(os.environ, environment):
-            hydra.main(f"pkg://{_MODULE}", _PRIMARY, version_base="1.3")(run)()
+            os.environ["COMP_LINE"] = re.sub(r"^(\S+)\s+\w+ ", r"\1 ", line)
+        hydra.main(f"pkg://{_MODULE}", _PRIMARY, version_base="1.3")(run)()
+    if failures:
+        raise ZooError("\n".join(failures))
 
 
 def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:

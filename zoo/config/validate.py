@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from zoo.config.record import Auto
-from zoo.config.run import AUTO_GROUPS, PLUGIN_GROUPS, RunConfig, Settings
+from zoo.config.run import AUTO_GROUPS, GROUPS, PLUGIN_GROUPS, RunConfig, Settings
 from zoo.errors import ZooError, suggest
 from zoo.registry import Registry
 
@@ -28,7 +28,8 @@ def validate(values: Mapping[str, Any], registry: Registry) -> RunConfig:
             chosen[group] = parse(type(registry.get(base, section["name"], group)), section, group)
 
     rest = {key: value for key, value in values.items() if key not in chosen}
-    known = [*_keys(Settings), *(key for group, item in chosen.items() for key in _keys(type(item), group)), "recipe"]
+    known = [*GROUPS, "recipe", *_keys(Settings)]
+    known += [key for group, item in chosen.items() for key in _keys(type(item), group)]
     settings = parse(Settings, rest, known=known)
     return RunConfig(**vars(settings), **chosen)
 
@@ -36,9 +37,21 @@ def validate(values: Mapping[str, Any], registry: Registry) -> RunConfig:
 def parse(cls: type[T], values: Mapping[str, Any], prefix: str = "", known: list[str] | None = None) -> T:
     """An instance of the record `cls`, whose keys the user knows as `prefix.key`."""
     try:
-        return TypeAdapter(cls).validate_python(values, extra="forbid")
+        result = TypeAdapter(cls).validate_python(values, extra="forbid")
     except ValidationError as error:
         raise ZooError(_explain(error.errors()[0], prefix, known or _keys(cls, prefix))) from None
+    _refuse_booleans(values, result, prefix)
+    return result
+
+
+def _refuse_booleans(values: Mapping[str, Any], parsed: object, prefix: str) -> None:
+    """pydantic reads `true` as the number 1."""
+    for name, value in values.items():
+        key, result = f"{prefix}.{name}".lstrip("."), getattr(parsed, name)
+        if is_dataclass(result) and isinstance(value, Mapping):
+            _refuse_booleans(value, result, key)
+        elif isinstance(value, bool) and not isinstance(result, bool):
+            raise ZooError(f"{key}={value} is not valid: it should be a number.")
 
 
 def _keys(cls: Any, prefix: str = "") -> list[str]:

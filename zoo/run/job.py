@@ -76,7 +76,7 @@ def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process
     max_length = config.data.max_length or (manifest.max_length if manifest else architecture.max_positions)
     if max_length > architecture.max_positions:
         raise ZooError(
-            f"data.max_length={max_length} is beyond the model's positions. Set it to {architecture.max_positions} or less."
+            f"data.max_length={max_length} is too long for the model. Set it to {architecture.max_positions} or less."
         )
     data = replace(config.data, max_length=max_length)
     splits: list[Split] = ["train", "eval"] if trains else ["eval"]
@@ -145,7 +145,7 @@ def _match(checkpoint: Checkpoint, architecture: ModelConfig, task: Task, trains
     found = match(architecture.keys(), checkpoint.tensors, shapes, same_head=task.inherits)
     if found.new and not trains:
         raise ZooError(
-            f"The checkpoint has no trained {task.config.name} head for this task ({listed(found.new)} would be random). "
+            f"The checkpoint has no such {task.config.name} head: {listed(found.new)} would be random. "
             "Run `zoo train` first."
         )
     if found.new:

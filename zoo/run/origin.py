@@ -100,7 +100,7 @@ def choose_tokenizer(
         tokenizer = Tokenizer.from_files(read_companions(path if path.is_dir() else path.parent))
         if not tokenizer.size:
             raise ZooError(
-                f"tokenizer={source} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt. Give one that has."
+                f"tokenizer={source} has no tokenizer files. Give a folder with tokenizer.json or vocab.txt."
             )
     else:
         tokenizer = Tokenizer.from_files(checkpoint.files) if checkpoint else Tokenizer.of_bytes(causal=model.causal)

@@ -39,7 +39,7 @@ def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) 
     sampler = Sampler(len(job.examples["train"]), settings.batch_size, config.seed, shuffle=settings.shuffle)
     total = settings.max_steps or math.ceil(settings.epochs * sampler.steps_per_epoch)
     log.info(
-        f"Training {job.architecture.model_type} with the {config.head.name} head on {len(job.examples['train']):,} examples "
+        f"Training {job.architecture.model_type} for {config.head.name} on {len(job.examples['train']):,} examples "
         f"({listed(f'{role}: {name!r}' for role, name in job.columns.used.items())}), "
         f"in {config.precision.name} on {config.backend.name}."
     )

@@ -1,8 +1,11 @@
 """The CPU backend."""
 
 import ctypes
+import os
 import platform
 import sys
+from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -25,7 +28,10 @@ class CpuBackend(Backend):
     def __init__(self, config: Cpu) -> None:
         if config.threads:
             torch.set_num_threads(config.threads)
-        self._choices = Choices.for_this_machine()
+
+    @cached_property
+    def _choices(self) -> Choices:
+        return Choices.for_this_machine()
 
     def is_fast_at(self, dtype: torch.dtype) -> bool:
         return dtype == torch.bfloat16 and self._choices.native_bf16
@@ -44,7 +50,9 @@ class CpuBackend(Backend):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def claim_process(self) -> None:
-        """Keep freed memory. By default glibc unmaps every large tensor, and each step faults all of it in again."""
+        """Spare the page faults: by default glibc unmaps every large tensor, and each step faults it in again."""
+        if Path("/sys/kernel/mm/transparent_hugepage").exists():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this at its first allocation.
         if platform.libc_ver()[0] == "glibc":
             libc = ctypes.CDLL(None)
             libc.mallopt(_M_MMAP_MAX, 0)

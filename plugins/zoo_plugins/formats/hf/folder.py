@@ -58,9 +58,8 @@ def _shards(folder: Path) -> list[Path]:
 def _open(path: Path) -> dict[str, LazyTensor]:
     try:
         with safe_open(path, "numpy") as file:
-            headers = {
-                name: (part.get_shape(), part.get_dtype()) for name in file.keys() if (part := file.get_slice(name))
-            }
+            slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            headers = {name: (part.get_shape(), part.get_dtype()) for name, part in slices.items()}
     except SafetensorError as error:
         raise ZooError(f"{path} is cut short or damaged ({error}). Fetch it again.") from None
     for name, (_, code) in headers.items():

@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import pytest
+
+from support import REGISTRY, config, job
+from zoo.config.recipes import recipe_text
+from zoo.config.run import PLUGIN_GROUPS
+from zoo.errors import ZooError
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("optimizer.lrr=1", "Unknown key 'optimizer.lrr'. Did you mean 'optimizer.lr'?"),
+        ("+optimizer.lrr=1", "Did you mean 'optimizer.lr'?"),
+        ("lr=1", "Did you mean 'optimizer.lr'?"),
+        ("trian.epochs=1", "Did you mean 'train.epochs'?"),
+        ("train.batchsize=1", "Did you mean 'train.batch_size'?"),
+        ("train.max_length=1", "Did you mean 'data.max_length'?"),
+        ("modle=gpt2", "Did you mean 'model'?"),
+        ("model=gtp2", "Unknown model 'gtp2'. Did you mean 'gpt2'?"),
+        ("head=clasify", "Did you mean 'classify'?"),
+        ("precision=BF16", "Did you mean 'bf16'?"),
+        ("recipe=gpt2-mlni", "Did you mean 'gpt2-mnli'?"),
+        ("train.batch_size=0", "train.batch_size=0 is not valid: it should be greater than or equal to 1."),
+        ("train.batch_size=true", "train.batch_size=True is not valid"),
+        ("optimizer.lr=fast", "optimizer.lr='fast' is not valid"),
+        ("optimizer.lr=nan", "optimizer.lr=nan is not valid"),
+        ("optimizer.lr=1,2", "Add --multirun"),
+        ("special_tokens.pad=x", "Did you mean 'pad_token'?"),
+        ("train.tsv", "Write it as key=value."),
+    ],
+)
+def test_a_mistake_gets_one_short_message(override, message):
+    with pytest.raises(ZooError) as caught:
+        config(override)
+    assert message in str(caught.value)
+    assert "\n" not in str(caught.value)
+    assert len(str(caught.value)) < 200
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["model=bert-tiny", "head=lm"], "head=lm needs a vocabulary output"),
+        (["model=gpt2-tiny", "head=lm", "model.num_heads=5"], "multiple of num_heads"),
+        (["model=gpt2-tiny", "head=lm", "data.vocab_size=100"], "differs from the model's 512"),
+        (["model=gpt2-tiny", "head=lm", "data.max_length=129"], "128 or less"),
+        (["model=gpt2-tiny"], "set head= to one of"),
+        (["head=lm"], "No model is chosen"),
+    ],
+)
+def test_impossible_combinations_are_refused(overrides, message):
+    with pytest.raises(ZooError, match=message):
+        job("data=synthetic", *overrides)
+
+
+@pytest.mark.parametrize("text", ["run/epoch=3,a (1).ckpt", "007", "1.10", "Héllo: [a]?", "it's", "C:\\data\\", "true"])
+def test_text_values_arrive_unchanged(text):
+    composed = config(f"checkpoint={text}", f"data.label={text}")
+    assert composed.checkpoint == composed.data.label == text
+
+
+@pytest.mark.parametrize("group", PLUGIN_GROUPS)
+def test_every_entry_is_an_option_of_its_group(group):
+    for entry in REGISTRY.records(PLUGIN_GROUPS[group])[:3]:
+        assert getattr(config(f"{group}={entry.name}"), group) == entry
+
+
+def test_a_pretrained_entry_brings_its_weights_unless_told_not_to():
+    assert config("model=gpt2").checkpoint == "openai-community/gpt2"
+    assert config("model=gpt2", "checkpoint=null").checkpoint is None
+    assert config("model=gpt2-tiny").checkpoint is None
+
+
+def test_the_command_line_overrules_a_recipe():
+    composed = config("recipe=gpt2-mnli", "model=gpt2-medium", "schedule=cosine", "train.batch_size=4")
+    assert (composed.checkpoint, composed.schedule.name) == ("openai-community/gpt2-medium", "cosine")
+    assert (composed.train.batch_size, composed.optimizer.lr, composed.head.bias) == (4, 6e-5, True)
+
+
+def test_a_recipe_file_as_windows_saves_it():
+    Path("mine.yaml").write_bytes(b"\xef\xbb\xbfmodel: gpt2-tiny\r\noptimizer:\r\n  lr: 1e-4\r\n")
+    composed = config("recipe=mine.yaml")
+    assert (composed.model.name, composed.optimizer.lr) == ("gpt2-tiny", 1e-4)
+
+
+def test_a_written_config_keeps_text_as_text():
+    labels = ["${oc.env:HOME}", "\\${a}", "007", "no", "1e3"]
+    Path("mine.yaml").write_text(recipe_text({"head": {"name": "classify", "labels": labels}}))
+    assert config("recipe=mine.yaml").head.labels == labels

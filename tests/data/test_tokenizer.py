@@ -1,0 +1,58 @@
+"""Real tokenizers, against transformers. They are fetched from the hub, and skipped where it cannot be reached."""
+
+import pytest
+import transformers
+
+from support import REGISTRY
+from zoo.checkpoint import read_companions
+from zoo.checkpoint.sources import locate
+from zoo.data import Prompt, Tokenizer
+from zoo.errors import ZooError
+
+TEXTS = ["Héllo,  WORLD!\n\n it's 3.14 [MASK] <|endoftext|> 你好 🙂", " leading space", "word " * 40]
+
+
+def files_of(hub_id, without=None):
+    try:
+        files = read_companions(locate(hub_id, REGISTRY, weights=False))
+    except ZooError as error:
+        pytest.skip(str(error))
+    return {name: text for name, text in files.items() if name != without}
+
+
+@pytest.mark.parametrize("without", [None, "tokenizer.json"])
+@pytest.mark.parametrize("hub_id", ["google-bert/bert-base-uncased", "openai-community/gpt2"])
+def test_ids_equal_those_of_transformers_also_after_saving(hub_id, without, tmp_path):
+    ours = Tokenizer.from_files(files_of(hub_id, without))
+    for name, text in ours.files().items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    for source in (locate(hub_id, REGISTRY, weights=False), tmp_path):
+        theirs = transformers.AutoTokenizer.from_pretrained(source)
+        for columns in ([TEXTS], [TEXTS, TEXTS[::-1]]):
+            expected = theirs(*columns, truncation=True, max_length=33)
+            assert [example.ids.tolist() for example in ours.encode(columns, 33)] == expected["input_ids"]
+        assert ours.token_id("pad_token") == theirs.pad_token_id
+
+
+def test_a_long_document_gets_the_ids_of_one_pass(shared):
+    ours = Tokenizer.from_files(files_of("openai-community/gpt2"))
+    text = (shared / "data/shakespeare/input.txt").read_text()[:100_000]
+    [ids] = ours.encode_documents([text])
+    assert ids.tolist() == ours.backend.encode(text).ids
+
+
+def test_the_mnli_prompt_keeps_its_closing_token():
+    ours = Tokenizer.from_files(files_of("openai-community/gpt2"))
+    ours.add_special({"pad_token": "<|pad|>", "sep_token": "<|sep|>", "cls_token": "<|cls|>"})
+    assert (ours.token_id("pad_token"), ours.size) == (50257, 50260)
+    short, long = "A {text_pair}", "many words " * 20
+    few, many = ours.backend.encode(short).ids, ours.backend.encode(long).ids
+    prompt = Prompt("{text}<|sep|>{text_pair}<|cls|>")
+    examples = list(prompt.encode(ours, [[short, short, long, long], [short, long, short, long]], 20))
+    assert [example.ids.tolist() for example in examples] == [
+        [*few, 50258, *few, 50259],
+        [*few, 50258, *many[: 18 - len(few)], 50259],
+        [*many[: 18 - len(few)], 50258, *few, 50259],
+        [*many[:9], 50258, *many[:9], 50259],
+    ]
+    assert [example.truncated for example in examples] == [False, True, True, True]
