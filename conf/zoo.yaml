@@ -21,6 +21,8 @@ hydra:
 
         zoo train checkpoint=google-bert/bert-base-uncased head=classify data.train=train.tsv data.eval=dev.tsv out=runs/a
         zoo eval checkpoint=runs/a/model data.eval=dev.tsv out=runs/b
+        zoo predict checkpoint=runs/a/model data.input=new.csv out=runs/c
+        zoo generate checkpoint=HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Any text" [--prompt ...]
 
       == Groups (`zoo list` describes the options) ==
       $APP_CONFIG_GROUPS

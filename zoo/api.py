@@ -12,7 +12,7 @@ from zoo.config.entries import (
     ScheduleConfig,
     Split,
 )
-from zoo.config.model import Activation, ModelConfig, Output
+from zoo.config.model import Activation, ModelConfig, Output, Pooling, architectures
 from zoo.config.record import Count, NonNegative, Positive, Rate, Share, Steps, record
 from zoo.errors import ZooError, listed, suggest
 from zoo.hookspecs import Register, hookimpl
@@ -30,6 +30,7 @@ __all__ = [
     "NonNegative",
     "OptimizerConfig",
     "Output",
+    "Pooling",
     "Positive",
     "Rate",
     "Recipe",
@@ -39,6 +40,7 @@ __all__ = [
     "Split",
     "Steps",
     "ZooError",
+    "architectures",
     "hookimpl",
     "listed",
     "record",

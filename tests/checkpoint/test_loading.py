@@ -35,7 +35,7 @@ def test_a_missing_tensor_is_named(name, trains):
 
 @pytest.mark.parametrize("name", ["bert.encoder.layer.2.output.dense.bias", "cls.extra.weight"])
 def test_an_unexpected_tensor_is_named_even_when_the_head_changes(name):
-    reference("bert", "AutoModelForPreTraining")
+    reference("bert", "pretraining")
     rewrite(lambda tensors: tensors | {name: torch.zeros(2)})
     with pytest.raises(ZooError, match=f"no place for: {name}"):
         load("head=classify", trains=True)
@@ -60,13 +60,13 @@ def test_a_config_that_does_not_fit_is_refused(settings, message):
         load()
 
 
-@pytest.mark.parametrize("source", ["AutoModel", "AutoModelForMaskedLM", "AutoModelForTokenClassification"])
+@pytest.mark.parametrize("source", ["embed", "mlm", "tag"])
 def test_a_new_head_is_allowed_only_in_training(source):
-    model = reference("bert", source, num_labels=3)
+    model = reference("bert", source)
     with pytest.raises(ZooError, match="zoo train"):
         load("head=classify", "head.labels=[bad,fair,good]")
     ours = load("head=classify", trains=True)
-    ours.executor()
+    ours.load()
     assert torch.equal(ours.model.embeddings.words.weight, model.get_input_embeddings().weight)
     assert ours.model.readout.score.weight.abs().max() <= 0.04
 
@@ -97,7 +97,7 @@ def test_16_bit_checkpoints_load(dtype):
     model = reference("gpt2").to(dtype)
     model.save_pretrained("reference")
     ours = load()
-    expected = [model.float()(**support.inputs(example)).logits for example in ours.examples["eval"]]
+    expected = [model.float()(**support.inputs(example)).logits for example in support.examples(ours)]
     assert_close(support.logits(ours), torch.cat(expected))
 
 

@@ -42,7 +42,7 @@ def test_a_mistake_gets_one_short_message(override, message):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["model=bert-tiny", "head=lm"], "head=lm needs a vocabulary output"),
+        (["model=bert-tiny", "head=lm"], "head=lm needs a 'next_token' output, which bert lacks"),
         (["model=gpt2-tiny", "head=lm", "model.num_heads=5"], "multiple of num_heads"),
         (["model=gpt2-tiny", "head=lm", "data.vocab_size=100"], "differs from the model's 512"),
         (["model=gpt2-tiny", "head=lm", "data.max_length=129"], "128 or less"),

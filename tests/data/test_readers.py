@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo.data import Columns, Table, read_table
+from zoo.data import Columns, Table, format_of, read_tables
 from zoo.errors import ZooError
 from zoo_plugins.data import Files
 
@@ -16,13 +16,17 @@ TSV = "text\tlabel\ncafé, NA\ta\n007\tb\nnull\ta\n"
 
 def read(name, content, **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table(Path(name), **options)
+    return next(read_tables(Path(name), format_of(Path(name)), **options))
 
 
 @pytest.mark.parametrize(
     ("name", "content"),
     [
         ("a.tsv", TSV),
+        (
+            "a.json",
+            '[{"text": "café, NA", "label": "a"},\n{"label": "b", "text": "007"},\n{"text": "null", "label": "a"}]',
+        ),
         ("a.TSV", TSV.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.tsv", TSV.replace("\n", "\r").encode("utf-16")),
         ("a.csv", TSV),
@@ -76,11 +80,11 @@ def test_what_a_spreadsheet_writes_is_read_back(separator, texts):
         ("a.csv", 'text,label\na,1\n"b,0\nc,1\n', "line 3: a quoted cell"),
         ("a.csv", "text,text\na,b\n", "two columns are named 'text'"),
         ("a.csv", "text,label\n", "no rows"),
-        ("a.csv", "\n", "is empty"),
+        ("a.csv", "\n", "no rows"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": "\\ud83d"}\n', "surrogate"),
         ("a.jsonl", "[" * 100_000, "line 1: not valid JSON"),
-        ("a.docx", "x", "extensions"),
+        ("a.docx", "x", "data.format"),
     ],
     ids=lambda value: value[:20],
 )
@@ -94,7 +98,7 @@ def infer(names, remembered=None, **given):
     table = Table("t", {name: cells[kind] for name, kind in names.items()}, range(4))
     columns = Columns(Files(**given), remembered or {})
     label = columns.label(table)
-    return [*columns.texts(table, label=label), label]
+    return [*columns.texts(table), label]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,9 @@ def files_of(hub_id, without=None):
 
 
 @pytest.mark.parametrize("without", [None, "tokenizer.json"])
-@pytest.mark.parametrize("hub_id", ["google-bert/bert-base-uncased", "openai-community/gpt2"])
+@pytest.mark.parametrize(
+    "hub_id", ["google-bert/bert-base-uncased", "openai-community/gpt2", "FacebookAI/roberta-base"]
+)
 def test_ids_equal_those_of_transformers_also_after_saving(hub_id, without, tmp_path):
     ours = Tokenizer.from_files(files_of(hub_id, without))
     for name, text in ours.files().items():

@@ -17,7 +17,7 @@ def test_recomputing_stage_by_stage_gives_the_same_gradients_with_dropout_on(fam
     reference(family, head)
     settings = "checkpoint=reference", f"data.train={write_rows()}", "model.dropout=0.5"
     whole, staged = job(*settings), job(*settings)
-    expected, actual = whole.executor(), staged.executor()
+    expected, actual = whole.executor, staged.executor
     [batch] = support.batches(whole)
     expected.backward([batch], 7)
 
@@ -25,7 +25,7 @@ def test_recomputing_stage_by_stage_gives_the_same_gradients_with_dropout_on(fam
         torch.manual_seed(derive_seed(0, "dropout", 7, 0, stage))
         if stage < len(staged.model.stages):
             return staged.model.run_stage(stage, x, batch.tokens)
-        return staged.task.forward(staged.model.readout, x, batch).losses[head] / batch.counts[head]
+        return staged.task.forward(staged.model.readout, staged.model.norm(x), batch).losses[head] / batch.counts[head]
 
     boundaries, grad = [batch.tokens.ids], None
     with torch.no_grad():

@@ -4,7 +4,7 @@ from torch import nn
 from torch.nn import functional
 
 from support import assert_close
-from zoo.nn import Linear, Products, VocabularyReadout, dropout, readouts
+from zoo.nn import Linear, Products, VocabularyReadout, drop, vocabulary
 from zoo_plugins.backends.cpu.products import ONEDNN, Choices, widened
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -48,11 +48,11 @@ def test_the_choice_of_products_is_measured_once_and_then_kept(monkeypatch, tmp_
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_dropout_is_unbiased_and_independent(rate, dtype):
     x = torch.ones(999, 201, dtype=dtype, requires_grad=True)
-    y = dropout(x, rate)
+    y = drop(x, rate)
     kept = (y != 0).float().flatten()
     assert kept.mean().item() == pytest.approx(1 - rate, abs=0.005)
     assert y.float().mean().item() == pytest.approx(1, abs=0.01)
-    for other in (kept.roll(1), kept.roll(4), (dropout(x, rate) != 0).float().flatten()):
+    for other in (kept.roll(1), kept.roll(4), (drop(x, rate) != 0).float().flatten()):
         assert abs(torch.corrcoef(torch.stack([kept, other]))[0, 1]) < 0.01
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
 
@@ -66,11 +66,11 @@ def test_the_initial_values_are_a_normal_cut_at_two_deviations():
 
 
 def test_the_chunked_loss_equals_cross_entropy(monkeypatch):
-    monkeypatch.setattr(readouts, "_CHUNK_VALUES", 500)
-    monkeypatch.setattr(readouts, "_SLICE_VALUES", 120)
+    monkeypatch.setattr(vocabulary, "_CHUNK_VALUES", 500)
+    monkeypatch.setattr(vocabulary, "_SLICE_VALUES", 120)
     table, x = nn.Parameter(torch.randn(50, 8)), torch.randn(33, 8, requires_grad=True)
     targets = torch.randint(50, (33,))
-    actual = VocabularyReadout(nn.Identity(), table, tied=True, std=1).loss(x, targets) / 7
+    actual = VocabularyReadout(table, std=1).loss(x, targets)[0] / 7
     expected = functional.cross_entropy(x @ table.T, targets, reduction="sum") / 7
     assert_close(
         [actual, *torch.autograd.grad(actual, [x, table])], [expected, *torch.autograd.grad(expected, [x, table])], 1e-5
@@ -79,7 +79,7 @@ def test_the_chunked_loss_equals_cross_entropy(monkeypatch):
 
 def test_bf16_is_not_hurt_by_an_offset_that_all_rows_of_the_table_share():
     table, x, targets = nn.Parameter(torch.randn(50, 8) + 300), torch.randn(64, 8), torch.randint(50, (64,))
-    readout = VocabularyReadout(nn.Identity(), table, tied=True, std=1)
-    readout.projection.compute_type = torch.bfloat16
+    readout = VocabularyReadout(table, std=1)
+    readout.compute_type = torch.bfloat16
     expected = functional.cross_entropy(x.double() @ table.double().T, targets, reduction="sum")
-    assert readout.loss(x, targets).item() == pytest.approx(expected.item(), rel=0.003)
+    assert readout.loss(x, targets)[0].item() == pytest.approx(expected.item(), rel=0.003)

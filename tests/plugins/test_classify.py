@@ -17,7 +17,7 @@ def labelled(*labels, name="rows.jsonl"):
 
 
 def targets(*overrides, trains=False):
-    return [example.target for example in job(*overrides, trains=trains).examples["train" if trains else "eval"]]
+    return [example.target for example in support.examples(job(*overrides, trains=trains))]
 
 
 def test_labels_are_saved_and_matched_by_name():
@@ -33,7 +33,7 @@ def test_numbers_are_one_label_however_they_are_written():
     data = labelled(10, "2", 2.0, " 2", "10.0", "007")
     ours = job("model=bert-tiny", "head=classify", f"data.train={data}")
     assert ours.config.head.labels == ["2", "007", "10"]
-    assert [example.target for example in ours.examples["train"]] == [2, 0, 0, 0, 2, 1]
+    assert [example.target for example in support.examples(ours)] == [2, 0, 0, 0, 2, 1]
 
 
 def test_numbers_stand_for_the_labels_of_a_foreign_checkpoint():
@@ -54,7 +54,7 @@ def test_a_trained_head_is_kept_replaced_or_refused_by_its_labels():
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([*ROWS, {"text": "x"}, {"text": "y", "label": " "}], r"line 8: 'label' holds no single label \(likewise 1"),
+        ([*ROWS, {"text": "x"}, {"text": "y", "label": " "}], r"line 8: 'label' holds no usable label \(and 1 more"),
         ([*ROWS, {"label": "bad"}], "line 8: 'text' is missing"),
         ([*ROWS, {"text": "", "label": "bad"}], "line 8: 'text' is empty"),
         (ROWS[:1], "two or more different labels"),
@@ -70,7 +70,7 @@ def test_metrics():
     task = job("model=bert-tiny", "head=classify", f"data.train={write_rows()}").task
     examples = [Example(np.array([1]), target=target) for target in (0, 0, 0, 1, 1)]
     # Label 0 has precision 1 and recall 2/3, label 1 has 2/3 and 1, and label 2 never occurs.
-    assert task.metrics(0, examples, np.eye(3)[[0, 0, 1, 1, 1]]) == pytest.approx({"accuracy": 0.8, "f1": 0.8})
+    assert task.metrics({}, examples, np.eye(3)[[0, 0, 1, 1, 1]]) == pytest.approx({"accuracy": 0.8, "f1": 0.8})
 
 
 def test_the_mnli_recipe_is_saved_so_that_transformers_computes_the_same():
@@ -80,7 +80,7 @@ def test_the_mnli_recipe_is_saved_so_that_transformers_computes_the_same():
     settings = "recipe=gpt2-mnli", "checkpoint=reference", f"data.train={write_rows(rows)}", "data.eval=rows.jsonl"
 
     start = job(*settings)
-    start.executor()
+    start.load()
     table = start.model.embeddings.words.weight
     assert torch.equal(table[:257], base.transformer.wte.weight)
     assert table.shape[0] == 260

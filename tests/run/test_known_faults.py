@@ -21,19 +21,20 @@ def test_accumulation_divides_by_the_targets_of_the_whole_step(family, head, row
     # With lm these have 1, 3, 9, 27, 5 and no targets. The last rows are left over, or alone in their micro-batch.
     rows = [example(*range(5, 6 + count), target=count % 3) for count in (1, 3, 9, 27, 5, 0)]
     settings = f"data.train={write_rows()}", "model.dropout=0", f"execution.micro_batch_size={rows_per_pass}"
-    loss, _, grads = support.gradients(job("checkpoint=reference", *settings), rows)
-    expected = reference_loss(model, head, rows[:-1] if head == "lm" else rows)
+    ours = job("checkpoint=reference", *settings)
+    loss, _, grads = support.gradients(ours, rows)
+    expected = reference_loss(model, head, [ours.task.batch(rows, None)])
     expected.backward()
     assert loss == pytest.approx(expected.item(), abs=1e-5)
     assert_close(grads, {name: parameter.grad for name, parameter in model.named_parameters()}, 2e-5)
 
 
 @pytest.mark.parametrize("kernel", ["default", "compatible"])
-@pytest.mark.parametrize("family", support.FAMILIES)
+@pytest.mark.parametrize("family", ["bert", "modernbert", "gpt2", "mistral"])
 def test_packed_rows_do_not_see_each_other(family, kernel):
     reference(family)
     ours = job("checkpoint=reference", f"data.eval={write_rows()}", f"attention_kernel={kernel}", trains=False)
-    executor, row = ours.executor(), example(9, 8, 7, 6)
+    executor, row = ours.executor, example(9, 8, 7, 6)
 
     def last_logits(*rows):
         return executor.evaluate(ours.task.batch(rows, None)).rows[-1]
@@ -62,7 +63,7 @@ def test_a_decoder_pools_its_last_real_token_even_if_that_is_the_padding_token()
     ours = job("checkpoint=reference", f"data.eval={write_rows()}", trains=False)
     row = example(5, 6, 0)
     expected = model.score(model.transformer(**support.inputs(row)).last_hidden_state[0, -1])
-    executor, longer = ours.executor(), example(*range(1, 8))
+    executor, longer = ours.executor, example(*range(1, 8))
     for rows, index in (([row], 0), ([longer, row], 1), ([row, longer], 0)):
         assert_close(executor.evaluate(ours.task.batch(rows, None)).rows[index], expected, 1e-5)
 
@@ -86,20 +87,20 @@ def step_with(executor, ours, gradient, step, **settings):
 
 def test_weight_decay_spares_norms_and_biases_and_hits_a_tied_table_once():
     ours = job("model=gpt2-tiny", "head=lm", "data=synthetic")
-    ours.model.readout.norm = Whitener()
-    executor = ours.executor()
+    ours.model.norm = Whitener()
+    executor = ours.executor
     before = {name: weight.master.add_(0.5).clone() for name, weight in executor.weights.items()}
     step_with(executor, ours, 0.0, 1, lr=0.1, weight_decay=0.5)
     for name, parameter in ours.model.named_parameters():
         spared = "norm" in name or name.endswith("bias")
         assert_close(parameter.data, before[name] * (1 if spared else 0.95), 1e-6)
-    assert ours.model.readout.projection.weight is ours.model.embeddings.words.weight
+    assert ours.model.readout.weight is ours.model.embeddings.words.weight
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_small_updates_are_not_rounded_away(precision):
     ours = job("model=gpt2-tiny", "head=lm", "data=synthetic", f"precision={precision}")
-    executor = ours.executor()
+    executor = ours.executor
     name = "blocks.0.feed_forward.up.weight"
     executor.weights = {name: executor.weights[name]}
     executor.weights[name].master.fill_(1)
@@ -109,3 +110,11 @@ def test_small_updates_are_not_rounded_away(precision):
     used = ours.model.get_parameter(name)
     assert used.dtype == ours.runtime.dtype
     assert torch.equal(used, executor.weights[name].master.to(used.dtype))
+
+
+def test_rotary_angles_stay_in_fp32():
+    ours = job("model=llama-tiny", "head=lm", "data=synthetic", "precision=bf16")
+    ours.load()
+    cos, _ = ours.model.bfloat16().blocks[0].attention.rotary.tables(torch.tensor([4095]), torch.bfloat16)
+    expected = np.cos(4095 / 10000 ** (np.arange(8) / 8))
+    assert cos[0, 0, :8].tolist() == pytest.approx(expected, abs=0.004)

@@ -54,9 +54,13 @@ def test_plain_text_is_cut_into_windows():
     model = support.reference("gpt2", "lm")
     Path("book.txt").write_text("abcd\n\nefghijk")
     ours = support.job("checkpoint=reference", "data.eval=book.txt", "data.max_length=5", trains=False)
-    assert [ours.tokenizer.backend.decode(e.ids.tolist()) for e in ours.examples["eval"]] == ["abcd\n", "\nefgh", "ijk"]
+    assert [ours.tokenizer.backend.decode(e.ids.tolist()) for e in support.examples(ours)] == [
+        "abcd\n",
+        "\nefgh",
+        "ijk",
+    ]
     result = run_eval("checkpoint=reference", "data.eval=book.txt", "data.max_length=5")
-    assert result.metrics["loss"] == pytest.approx(support.reference_loss(model, "lm", ours.examples["eval"]).item())
+    assert result.metrics["loss"] == pytest.approx(support.reference_loss(model, "lm", support.batches(ours)).item())
 
 
 def test_a_finished_run_is_replaced_only_on_request():
@@ -88,3 +92,26 @@ def test_two_runs_cannot_share_a_folder():
     config = support.config(*TINY)
     with Output(config, trains=True).claim(config), pytest.raises(ZooError, match="Another run"):
         run_train(*TINY)
+
+
+def test_the_report_and_the_tensorboard_log():
+    event_accumulator = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    rows = [
+        {"text": text, "label": ["<script>{{ 6 * 7 }}</script>", "plain"][n % 2]}
+        for n, text in enumerate(support.TEXTS)
+    ]
+    run_train(
+        "model=bert-tiny",
+        "head=classify",
+        f"data.train={support.write_rows(rows)}",
+        "data.eval=rows.jsonl",
+        "train.epochs=3",
+    )
+    page = Path("out/report.html").read_text()
+    assert '<th scope="col">&lt;script&gt;{{ 6 * 7 }}&lt;/script&gt;</th>' in page
+    assert page.count("<polyline") == 3
+    assert not any(outside in page for outside in ("<script", "src=", "href=", "url("))
+    events = event_accumulator.EventAccumulator("out/tensorboard").Reload()
+    assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(
+        [row["loss"] for row in read_rows()[:3]]
+    )

@@ -18,12 +18,14 @@ COMPANIONS = (
     "merges.txt",
     "generation_config.json",
     "chat_template.jinja",
+    "modules.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
 )
 
 
 def read_companions(folder: Path) -> dict[str, str]:
-    present = [folder / name for name in COMPANIONS if (folder / name).is_file()]
-    return {path.name: read_text(path) for path in present}
+    return {name: read_text(folder / name) for name in COMPANIONS if (folder / name).is_file()}
 
 
 def read_text(path: Path) -> str:

@@ -15,15 +15,22 @@ from zoo.errors import ZooError
 class Key:
     """A module in memory and the stored module, or modules, that hold its `weight` and `bias`.
 
-    `{n}` stands for a layer number. With several stored names, each takes an equal share of the module's rows.
-    `part` says when a checkpoint may lack the module: `optional` ones unless it has this very head, and `head` ones
-    are read only from a checkpoint that has this very head.
+    `{n}` stands for a layer number. Several stored names divide the module's rows, equally or as `shares` says.
+
+    `part` says when the module may start afresh, which is only ever in training with a new head: an `optional` one
+    if the checkpoint lacks it, and a `head` one always, since another task's may bear the same name.
     """
 
     module: str
     stored: str | tuple[str, ...]
     transposed: bool = False
     part: Literal["backbone", "optional", "head"] = "backbone"
+    shares: tuple[int, ...] = ()
+
+    def sizes(self, rows: int) -> list[int]:
+        """The rows that go to each stored tensor."""
+        shares = self.shares or (1,) * (1 if isinstance(self.stored, str) else len(self.stored))
+        return [rows * share // sum(shares) for share in shares]
 
     def stored_names(self, parameter: str) -> list[str] | None:
         """Where `parameter` is stored, or None if it is not this key's."""
@@ -33,8 +40,7 @@ class Key:
         return [f"{name.format(**match.groupdict())}.{leaf}" for name in names] if match else None
 
     def store(self, tensor: LazyTensor) -> list[LazyTensor]:
-        parts = [tensor] if isinstance(self.stored, str) else tensor.split(len(self.stored))
-        return [part.transposed() if self.transposed else part for part in parts]
+        return [part.transposed() if self.transposed else part for part in tensor.split(self.sizes(tensor.shape[0]))]
 
     def load(self, parts: Sequence[LazyTensor]) -> LazyTensor:
         return LazyTensor.join([part.transposed() if self.transposed else part for part in parts])
@@ -64,8 +70,10 @@ class KeyTable:
     # What the backbone's names start with. Checkpoints of a bare backbone leave it out.
     prefix: str
     keys: Sequence[Key]
-    # Stored modules of the family's heads. They are left behind when the head changes.
-    heads: Sequence[str] = ()
+    # What the backbone's names start with in some other checkpoints.
+    other_prefix: str | None = None
+    # Stored modules of heads that the family has in transformers but not here. They are left behind.
+    other_heads: Sequence[str] = ()
     # Ends of names that are not weights.
     buffers: Sequence[str] = ()
     # Old end of a name -> the present one.
@@ -73,6 +81,8 @@ class KeyTable:
     # Second name of a tied tensor -> the name that it is stored under.
     tied: Mapping[str, str] = field(default_factory=dict)
     folds: Sequence[FoldedBias] = ()
+    # Stored name -> shape, of the biases that this model lacks but the stored form needs. They are stored as zeros.
+    zeros: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     def find(self, parameter: str) -> tuple[Key, list[str]]:
         for key in self.keys:
@@ -85,22 +95,26 @@ class KeyTable:
         parameters = dict(parameters)
         for fold in self.folds:
             fold.apply(parameters)
-        stored = {}
+        stored = {name: LazyTensor.zeros(shape) for name, shape in self.zeros.items()}
         for parameter, tensor in parameters.items():
             key, names = self.find(parameter)
             stored.update(zip(names, key.store(tensor), strict=True))
         return stored
 
     def is_head(self, name: str) -> bool:
+        """Whether a stored tensor belongs to one of the family's heads, and so may go unused."""
         module, _, leaf = name.rpartition(".")
-        return module in self.heads and leaf in ("weight", "bias")
+        heads = [*self.other_heads, *(key.stored for key in self.keys if key.part != "backbone")]
+        heads += [second.rpartition(".")[0] for second in self.tied]
+        return module in heads and leaf in ("weight", "bias")
 
     def canonical(self, tensors: Mapping[str, LazyTensor]) -> dict[str, LazyTensor]:
         """A checkpoint's weights under the names that `store` gives, each tied tensor once."""
-        bare = not any(name.startswith(self.prefix) for name in tensors)
+        prefixes = (self.prefix, self.other_prefix or self.prefix)
+        bare = not any(name.startswith(prefixes) for name in tensors)
         result: dict[str, LazyTensor] = {}
         for original, tensor in tensors.items():
-            name = original
+            name = self.prefix + original.removeprefix(prefixes[1]) if original.startswith(prefixes[1]) else original
             for old, new in self.aliases.items():
                 name = name.removesuffix(old) + new if name.endswith(old) else name
             name = self.prefix + name if bare and not self.is_head(name) else name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from math import prod
 from typing import Any
 
@@ -39,14 +40,13 @@ class LazyTensor:
     def transposed(self) -> LazyTensor:
         return LazyTensor(self.shape[::-1], self.dtype, lambda: self.read().T)
 
-    def split(self, count: int) -> list[LazyTensor]:
-        """Equal parts along the first axis."""
-        rows = self.shape[0] // count
+    def split(self, sizes: Sequence[int]) -> list[LazyTensor]:
+        """Parts with these numbers of rows."""
 
-        def part(start: int) -> LazyTensor:
-            return LazyTensor((rows, *self.shape[1:]), self.dtype, lambda: self.read()[start : start + rows])
+        def part(rows: int, end: int) -> LazyTensor:
+            return LazyTensor((rows, *self.shape[1:]), self.dtype, lambda: self.read()[end - rows : end])
 
-        return [part(index * rows) for index in range(count)]
+        return list(map(part, sizes, accumulate(sizes)))
 
 
 @dataclass(frozen=True)

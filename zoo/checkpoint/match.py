@@ -1,4 +1,4 @@
-"""Strict loading: every parameter and every stored tensor is accounted for, from headers alone."""
+"""Strict loading: every parameter and every stored tensor is accounted for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,7 +41,12 @@ def match(
 
     if missing:
         raise ZooError(f"The checkpoint lacks {listed(missing)}. It is incomplete, or its config.json is another's.")
-    if unexpected := [name for name in unused if same_head or not table.is_head(name)]:
+    if nonzero := [name for name in table.zeros if name in unused and unused.pop(name).read().any()]:
+        raise ZooError(
+            f"The model is set to have no {listed(nonzero)}, but the checkpoint's are not zero. Keep them on."
+        )
+    in_use = {name.rpartition(".")[0] for parameter in loaded for name in table.find(parameter)[1]}
+    if unexpected := [name for name in unused if not table.is_head(name) or name.rpartition(".")[0] in in_use]:
         raise ZooError(
             f"The checkpoint has tensors that the model has no place for: {listed(unexpected)}. "
             "Check that its config.json describes these weights."

@@ -1,25 +1,32 @@
-"""`zoo train` and `zoo eval`. torch is imported only once the config has passed validation."""
+"""`zoo train`, `zoo eval` and `zoo predict`. torch is imported only once the config has passed validation."""
 
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
 from zoo.config.compose import launch
+from zoo.config.entries import Split
 from zoo.config.run import RunConfig
 from zoo.registry import Registry
 
 
 def train(arguments: Sequence[str], registry: Registry) -> None:
-    def job(config: RunConfig) -> None:
-        from zoo.run.train import train
-
-        train(config, registry, owns_process=True)
-
-    launch("train", arguments, registry, job)
+    _launch("train", "train", "zoo.run.train:train", arguments, registry)
 
 
 def evaluate(arguments: Sequence[str], registry: Registry) -> None:
+    _launch("eval", "eval", "zoo.run.evaluate:evaluate", arguments, registry)
+
+
+def predict(arguments: Sequence[str], registry: Registry) -> None:
+    _launch("predict", "input", "zoo.run.predict:predict", arguments, registry)
+
+
+def _launch(command: str, split: Split, function: str, arguments: Sequence[str], registry: Registry) -> None:
     def job(config: RunConfig) -> None:
-        from zoo.run.evaluate import evaluate
+        config.data.check(split)
+        result = resolve_name(function)(config, registry, owns_process=True)
+        print(
+            "  ".join([*(f"{name} {value:.4f}" for name, value in result.metrics.items()), f"written to {result.out}"])
+        )
 
-        evaluate(config, registry, owns_process=True)
-
-    launch("eval", arguments, registry, job)
+    launch(command, arguments, registry, job)

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import datetime
@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from zoo.config.entries import Recipe
 from zoo.config.overrides import prepare
-from zoo.config.recipes import read_recipe
+from zoo.config.recipes import escaped, read_recipe, split_options
 from zoo.config.run import PLUGIN_GROUPS, RunConfig, Settings
 from zoo.config.validate import validate
 from zoo.errors import ZooError, suggest
@@ -31,10 +31,19 @@ from zoo.registry import Registry
 _MODULE, _PRIMARY = "zoo_conf", "zoo"
 
 
-def compose(overrides: Sequence[str], registry: Registry) -> RunConfig:
-    """The validated config that these command-line overrides describe."""
+def compose(overrides: Sequence[str], registry: Registry, settings: Mapping[str, Any] | None = None) -> RunConfig:
+    """The validated config that these command-line overrides describe.
+
+    `settings` are nested as in a recipe file and go on top. Their text is taken as it is, never parsed.
+    """
+    options, values = split_options(escaped(settings or {}))
+    if recipe := values.pop("recipe", None):
+        options["recipe"] = recipe
+    overrides = [*overrides, *(f"{group}={option}" for group, option in options.items())]
     with _short_errors(registry), hydra.initialize_config_module(_MODULE, version_base="1.3"):
         config = hydra.compose(_PRIMARY, _install(overrides, registry, sweep=False))
+        OmegaConf.set_struct(config, False)
+        config.merge_with(values)
         return _validated(config, registry)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from zoo.config.record import Count, NonNegative, Record, Share, Steps, record
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from zoo.nn import AttentionKernel, Backend, Optimizer, Task, TaskSetup
     from zoo.registry import Registry
 
-Split = Literal["train", "eval"]
+Split = Literal["train", "eval", "input"]
 
 
 @record
@@ -26,16 +27,34 @@ class HeadConfig(Record, ABC):
 
     # The kind of output that the model family has to offer; see `Output`.
     output_kind: ClassVar[str]
+    # The format of labelled files whose extension does not settle it.
+    file_format: ClassVar[str | None] = None
 
     @abstractmethod
     def build(self, setup: TaskSetup) -> Task: ...
 
-    def recognize(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
-        """This head's settings as found in a foreign `config.json` with the right kind of output.
+    def usual_length(self) -> int:
+        """The default of `data.max_length`, where the model has as many positions."""
+        return 8192
 
-        None if that checkpoint was trained for another task.
+    def recognize(self, checkpoint: Checkpoint) -> dict[str, Any] | None:
+        """This head's settings, from a foreign checkpoint with the right kind of output.
+
+        None if the checkpoint was trained for another task.
         """
         return None
+
+    def synthetic_row(self, words: list[str], label: int) -> dict[str, Any] | None:
+        """A row for `data=synthetic`, made of these words and a label of 0 or 1.
+
+        None if the head takes ready token ids in `text`, and the label in `label`.
+        """
+        return None
+
+    def over(self, stored: HeadConfig | None) -> Self:
+        """These settings, with those left at None taken from the checkpoint's head."""
+        inherited = {} if stored is None else vars(stored)
+        return replace(self, **{key: value for key, value in inherited.items() if getattr(self, key) is None})
 
 
 @record
@@ -53,7 +72,7 @@ class BackendConfig(Record, ABC):
 
 @record
 class OptimizerConfig(Record, ABC):
-    # The rates that `lr=null` stands for.
+    # The rates that `lr=null` stands for, with and without a checkpoint.
     fine_tuning_lr: ClassVar[float] = 3e-5
     pretraining_lr: ClassVar[float] = 6e-4
 
@@ -100,8 +119,8 @@ class DataConfig(Record, ABC):
         """Raise ZooError if a job that needs `split` cannot start. Called before anything is downloaded."""
 
     @abstractmethod
-    def read(self, split: Split, model: ModelConfig) -> Table | None:
-        """The split's rows, or None if the user gave none."""
+    def read(self, split: Split, model: ModelConfig, head: HeadConfig, rows: int | None = None) -> Iterator[Table]:
+        """The split as one table, or as a stream of tables with that many `rows`. Nothing if the user gave none."""
 
 
 @record

@@ -14,7 +14,20 @@ if TYPE_CHECKING:
     from zoo.checkpoint import KeyTable
     from zoo.nn import Model
 
-Activation = Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu"]
+Activation = Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "quick_gelu", "relu", "leaky_relu_0.1", "silu"]
+Pooling = Literal["first", "last", "mean", "mean_sqrt", "max"]
+
+# Output kind -> how transformers ends the name of the class with that output.
+_CLASS_ENDINGS = {
+    "hidden": "Model",
+    "sequence": "ForSequenceClassification",
+    "token": "ForTokenClassification",
+    "span": "ForQuestionAnswering",
+    "next_token": "ForCausalLM",
+    "masked": "ForMaskedLM",
+    "next_sentence": "ForNextSentencePrediction",
+    "pretraining": "ForPreTraining",
+}
 
 # Features of config.json, in any family, that change what the stored tensors mean.
 _UNSUPPORTED = ("auto_map", "quantization_config", "pruned_heads", "add_cross_attention")
@@ -22,15 +35,23 @@ _UNSUPPORTED = ("auto_map", "quantization_config", "pruned_heads", "add_cross_at
 
 @dataclass(frozen=True)
 class Output:
-    """What a head asks a family to put on top of its blocks.
+    """What a head asks a family to put on top of its blocks and final norm.
 
-    `sequence` is `size` scores for each row, from the one position that the head selects; `bias` asks for a bias
-    even where the family usually has none. `vocabulary` is a `VocabularyReadout` for the next token.
+    `hidden`: nothing. `sequence`: `size` scores from a row's pooled state. `token`: `size` scores for each token.
+    `span`: a start and an end score for each token. `next_token`: a `VocabularyReadout`. `masked`, `next_sentence`
+    and `pretraining`: a `ModuleDict` with a `VocabularyReadout` as "masked", two scores as "next_sentence", or both.
+
+    `bias` asks for a bias on `sequence` scores even where the family usually has none.
     """
 
     kind: str
     size: int = 0
     bias: bool = False
+
+
+def architectures(family: str, *kinds: str) -> dict[str, str]:
+    """The usual class names for a family with these outputs, besides the four that any backbone supports."""
+    return {kind: family + _CLASS_ENDINGS[kind] for kind in ("hidden", "sequence", "token", "span", *kinds)}
 
 
 @record
@@ -64,13 +85,27 @@ class ModelConfig(Record, ABC):
                 if field.name.endswith("_dropout"):
                     object.__setattr__(self, field.name, self.dropout)
 
+    @property
+    def context_length(self) -> int:
+        """The most tokens in a row."""
+        return self.max_positions
+
+    @property
+    def pooling(self) -> Pooling:
+        """How a row's states become the input of a `sequence` output."""
+        return "last" if self.causal else "first"
+
     @abstractmethod
     def build(self, output: Output) -> Model:
         """The stages and the readout. Called on the meta device; the parameters are filled afterwards."""
 
     @abstractmethod
-    def keys(self) -> KeyTable:
+    def keys(self, output: Output) -> KeyTable:
         """How the parameters are named and laid out in a checkpoint."""
+
+    @classmethod
+    def reads(cls, model_type: object) -> bool:
+        return model_type == cls.model_type
 
     @classmethod
     def settings_from(cls, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +118,9 @@ class ModelConfig(Record, ABC):
                 f"The checkpoint's config.json sets {features}, which zoo's {cls.model_type} does not implement. "
                 "Use a checkpoint without that feature."
             )
-        return {field: config[key] for field, key in cls.stored_as.items() if key in config}
+        optional = {field.name for field in fields(cls) if "None" in str(field.type)}
+        stored = {field: config[key] for field, key in cls.stored_as.items() if key in config}
+        return {field: value for field, value in stored.items() if value is not None or field in optional}
 
     def stored_config(self, output: Output) -> dict[str, Any]:
         """The family's part of `config.json`."""

@@ -8,14 +8,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from zoo.config.run import GROUPS, PLUGIN_GROUPS, Settings
+from zoo.config.run import GROUPS, PLUGIN_GROUPS, Generation, Settings
 from zoo.errors import ZooError
 from zoo.registry import Registry
 
 _ASSIGNMENT = re.compile(r"\+{0,2}(?P<key>[A-Za-z_][\w.-]*)=(?P<value>.*)", re.DOTALL)
 
 
-def prepare(overrides: Sequence[str], registry: Registry, *, sweep: bool, groups: Sequence[str] = GROUPS) -> list[str]:
+def prepare(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
     """Force every key in, and quote the values of text keys.
 
     Which keys exist can depend on the checkpoint, so validation refuses the unknown ones, not Hydra. Quoting keeps
@@ -30,7 +30,7 @@ def prepare(overrides: Sequence[str], registry: Registry, *, sweep: bool, groups
             if key in text_keys and literal:
                 value = QuotedString(value, Quote.single).with_quotes()
             override = (
-                f"{key}={value}" if key in (*groups, "recipe") or key.startswith("hydra.") else f"++{key}={value}"
+                f"{key}={value}" if key in (*GROUPS, "recipe") or key.startswith("hydra.") else f"++{key}={value}"
             )
         _check_grammar(override)
         prepared.append(override)
@@ -38,7 +38,7 @@ def prepare(overrides: Sequence[str], registry: Registry, *, sweep: bool, groups
 
 
 def _text_keys(registry: Registry) -> set[str]:
-    owners: list[tuple[str, type]] = [("", Settings)]
+    owners: list[tuple[str, type]] = [("", Settings), ("generate.", Generation)]
     owners += [(f"{group}.", type(item)) for group, base in PLUGIN_GROUPS.items() for item in registry.records(base)]
     text_types = (str, str | None, "str", "str | None")
     return {prefix + field.name for prefix, cls in owners for field in fields(cls) if field.type in text_types}

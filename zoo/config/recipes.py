@@ -14,7 +14,7 @@ from zoo.errors import ZooError
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
-    """The file as a Hydra config. `group: option` and `group: {name: option}` become entries of its defaults list."""
+    """The file as a Hydra config, with the options that it chooses in its defaults list."""
     try:
         with path.open("rb") as file:
             values = OmegaConf.to_container(OmegaConf.load(file))
@@ -22,24 +22,30 @@ def read_recipe(path: Path) -> dict[str, Any]:
         raise ZooError(f"Cannot read the recipe {path}: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise ZooError(f"The recipe {path} must hold `key: value` lines.")
-    recipe = {str(key): value for key, value in values.items()}
-    defaults = recipe.pop("defaults", [])
-    for group in GROUPS:
-        if isinstance(recipe.get(group), str):
-            defaults.append({f"override /{group}": recipe.pop(group)})
-        elif isinstance(recipe.get(group), dict) and "name" in recipe[group]:
-            defaults.append({f"override /{group}": recipe[group].pop("name")})
+    options, recipe = split_options({str(key): value for key, value in values.items()})
+    defaults = [*recipe.pop("defaults", []), *({f"override /{group}": option} for group, option in options.items())]
     return {"defaults": defaults, **recipe}
 
 
+def split_options(values: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
+    """The options chosen by `group: option` or `group: {name: option}`, and what remains of `values`."""
+    options = {}
+    for group in GROUPS:
+        if isinstance(values.get(group), str):
+            options[group] = values.pop(group)
+        elif isinstance(values.get(group), dict) and "name" in values[group]:
+            options[group] = values[group].pop("name")
+    return options, values
+
+
 def recipe_text(values: Mapping[str, Any]) -> str:
-    return OmegaConf.to_yaml(_escaped(values))
+    return OmegaConf.to_yaml(escaped(values))
 
 
-def _escaped(value: Any) -> Any:
-    """Keep `${...}` in a label or a path from being read back as an interpolation."""
-    if isinstance(value, str):
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+def escaped(value: Any) -> Any:
+    """A copy in which `${...}` in a label or a path will not be read as an interpolation."""
+    if isinstance(value, str | Path):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value))
     if isinstance(value, Mapping):
-        return {key: _escaped(item) for key, item in value.items()}
-    return [_escaped(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: escaped(item) for key, item in value.items()}
+    return [escaped(item) for item in value] if isinstance(value, list | tuple) else value

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from zoo.config.entries import AttentionConfig, BackendConfig, DataConfig, HeadConfig, OptimizerConfig, ScheduleConfig
 from zoo.config.model import ModelConfig
-from zoo.config.record import Auto, Count, NonNegative, Positive, Record, record
+from zoo.config.record import Auto, Count, NonNegative, Positive, Record, Share, record
 
 TokenRole = Literal["bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token"]
 
@@ -34,6 +34,21 @@ class Training:
 
 
 @record
+class Generation:
+    max_new_tokens: Count = 256
+    # 0 is greedy.
+    temperature: NonNegative = 0
+    top_k: Count | None = None
+    top_p: Share = 1
+    # Texts that end a reply, besides the model's end tokens.
+    stop: list[str] = field(default_factory=list)
+    # Whether a prompt is a user's message. None means yes if the tokenizer has a chat template.
+    chat: bool | None = None
+    system: str | None = None
+    batch_size: Count = 16
+
+
+@record
 class Settings:
     """The keys whose types the core fixes."""
 
@@ -43,6 +58,7 @@ class Settings:
     precision: Precision = Precision()
     execution: Execution = Execution()
     train: Training = Training()
+    generate: Generation = field(default_factory=Generation)
     seed: int = 0
     out: str
     overwrite: bool = False

@@ -1,9 +1,21 @@
 """From files to token ids and batches. Nothing here imports torch."""
 
+from zoo.data.chat import Chat, Message
 from zoo.data.columns import Columns
 from zoo.data.prompt import Prompt
-from zoo.data.readers import read_table
-from zoo.data.table import Example, Table
+from zoo.data.readers import format_of, read_tables
+from zoo.data.table import Example, Table, by_row
 from zoo.data.tokenizer import Tokenizer
 
-__all__ = ["Columns", "Example", "Prompt", "Table", "Tokenizer", "read_table"]
+__all__ = [
+    "Chat",
+    "Columns",
+    "Example",
+    "Message",
+    "Prompt",
+    "Table",
+    "Tokenizer",
+    "by_row",
+    "format_of",
+    "read_tables",
+]

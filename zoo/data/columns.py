@@ -1,14 +1,12 @@
 """Which column of a table plays which role."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
+from typing import overload
 
 from zoo.api import DataConfig
 from zoo.data.table import Table
 from zoo.errors import ZooError, listed, suggest
-
-log = logging.getLogger(__name__)
 
 _LABELS = ("label", "labels", "goldlabel", "class", "target", "category", "sentiment", "intent")
 _TEXTS = ("text", "sentence", "review", "content", "document", "comment", "tweet", "message")
@@ -18,6 +16,8 @@ _PAIRS = (
     ("sentence1", "sentence2"),
     ("question1", "question2"),
     ("question", "sentence"),
+    ("anchor", "positive"),
+    ("query", "passage"),
     ("text1", "text2"),
     ("texta", "textb"),
 )
@@ -32,18 +32,46 @@ class Columns:
         # Role -> column, as first used.
         self.used = dict(remembered)
 
-    def label(self, table: Table) -> str:
-        name = self._known(table, "label")
+    def expected(self, role: str) -> str:
+        """The name under which a new table's column is sure to be taken for this role."""
+        return self._given.get(role) or self.used.get(role) or role
+
+    def label(self, table: Table, usual: Sequence[str] = (), *, numeric: bool = False) -> str:
+        """By name, else the only column of few values, or of numbers if `numeric`."""
+        if table.plain:
+            raise ZooError(
+                f"{table.source} is read as plain text, which has no labels. If it is a table, set data.format."
+            )
+        name = self.named(table, "label", ["label", *usual], required=False)
         if name is None:
             free = self._free(table)
-            named = [name for name in free if _folded(name) == "label"] or [n for n in free if _folded(n) in _LABELS]
-            name = self._only(table, "label", named or [n for n in free if _is_categorical(table.columns[n])])
-        if _folded(name) not in _LABELS and name in table.columns[name]:
+            fitting = [
+                n for n in free if (not _is_text(table.columns[n]) if numeric else _is_categorical(table.columns[n]))
+            ]
+            name = self._only(table, "label", [name for name in free if _folded(name) in _LABELS] or fitting)
+        if _folded(name) not in _LABELS and (name in table.columns[name] or not _is_text([name])):
             raise ZooError(f"{table.source} seems to have no header: its first row reads like data. Add column names.")
         self.used.setdefault("label", name)
         return name
 
-    def texts(self, table: Table, *, label: str | None = None, pair: bool | None = None) -> list[str]:
+    @overload
+    def named(self, table: Table, role: str, usual: Sequence[str]) -> str: ...
+
+    @overload
+    def named(self, table: Table, role: str, usual: Sequence[str], *, required: bool) -> str | None: ...
+
+    def named(self, table: Table, role: str, usual: Sequence[str], *, required: bool = True) -> str | None:
+        """The column for a role that goes by one of a few `usual` names, the first preferred."""
+        by_folded = {_folded(name): name for name in self._free(table)}
+        name = self._known(table, role) or next(
+            (by_folded[n] for n in map(_folded, [*usual, role]) if n in by_folded), None
+        )
+        if name is None:
+            return self._only(table, role, []) if required else None
+        self.used.setdefault(role, name)
+        return name
+
+    def texts(self, table: Table, *, skip: Sequence[str] = (), pair: bool | None = None) -> list[str]:
         """One column or two. `pair` demands one or the other."""
         first, second = self._known(table, "text"), self._known(table, "text_pair")
         if "text" in self.used and "text" not in self._given and pair is None:
@@ -57,7 +85,11 @@ class Columns:
                 f"The model reads the columns {wanted}, but {table.source} has {listed(map(repr, table.columns))}. "
                 "Set data.text and data.text_pair to their counterparts, in that order."
             )
-        free = [name for name in self._free(table) if name != label]
+        free = [
+            name
+            for name in self._free(table)
+            if name not in (*skip, self.used.get("label")) and _folded(name) not in _LABELS
+        ]
         by_folded = {_folded(name): name for name in free}
         pairs = [[by_folded[a], by_folded[b]] for a, b in _PAIRS if a in by_folded and b in by_folded]
         if not (first or second) and len(pairs) == 1:

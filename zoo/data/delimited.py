@@ -1,20 +1,21 @@
 """CSV and TSV as people save them: any usual separator, titles above the header, empty rows and bare quotes."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from zoo.data.table import Table
+from zoo.data.table import Row
+from zoo.data.text import TextFile
 from zoo.errors import ZooError
 
 _SEPARATORS = "\t,;|"
 # Rows that the separator and the header are judged by.
 _SAMPLE = 200
 _LONGEST_CELL = 1 << 30
+_DECLARATION = re.compile(r"sep=(.)\n")
 
 
 class _Row(NamedTuple):
@@ -26,92 +27,96 @@ class _Row(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def parse_delimited(text: str, source: str, usual: str) -> Table:
+def delimited_rows(file: TextFile, usual: str) -> Iterator[Row]:
     csv.field_size_limit(_LONGEST_CELL)
-    if declared := re.match(r"sep=(.)\n", text):
-        separator, text = declared[1], text[declared.end() - 1 :]
-    else:
-        separator = _separator(text, usual)
-    rows = _split(text, source, separator)
-    if not rows:
-        return Table(source, {}, [])
-    start = _header_index(rows)
-    header, body = rows[start], rows[start + 1 :]
-    names = [cell.strip() for cell in header.cells]
-    for row in body:
-        if any(cell.strip() for cell in row.cells[len(names) :]) or any(names[len(row.cells) :]):
+    opening = list(islice(file, 5 * _SAMPLE))
+    declared = _DECLARATION.fullmatch(opening[0]) if opening else None
+    separator = declared[1] if declared else _separator(opening, usual)
+    quotes = separator != "\t" or _is_quoted(file)
+    if not (sample := _from_header(_rows(opening, separator, quotes=quotes))):
+        return
+    header = sample[0]
+    titles = [cell.strip() for cell in header.cells]
+    if repeated := [title for title, count in Counter(titles).items() if title and count > 1]:
+        raise ZooError(f"{file}, line {header.line}: two columns are named {repeated[0]!r}. Rename one.")
+
+    for line, cells in _rows(file, separator, quotes=quotes, strict=True):
+        # Files joined end to end repeat their header.
+        if line <= header.line or cells == header.cells:
+            continue
+        if "".join(cells[len(titles) :]).strip() or any(titles[len(cells) :]):
             raise ZooError(
-                f"{source}, line {row.line}: {len(row.cells)} cells, but the header on line {header.line} has "
-                f"{len(names)}. Fill in missing cells, and put quotes around a cell that contains {separator!r}."
+                f"{file}, line {line}: {len(cells)} cells, but the header on line {header.line} has {len(titles)}. "
+                f"Fill in missing cells, and put quotes around a cell that contains {separator!r}."
             )
-
-    columns = {}
-    body = [row for row in body if row.cells != header.cells]  # Files joined end to end repeat their header.
-    for index, name in enumerate(names):
-        cells = [row.cells[index] if index < len(row.cells) else "" for row in body]
-        if name in columns:
-            raise ZooError(f"{source}, line {header.line}: two columns are named {name!r}. Rename one.")
-        if name or any(cell.strip() for cell in cells):
-            columns[name or f"Unnamed: {index}"] = cells
-    return Table(source, columns, [row.line for row in body])
+        named = enumerate(zip(titles, cells, strict=False))
+        yield line, {title or f"Unnamed: {index}": cell for index, (title, cell) in named if title or cell.strip()}
 
 
-def _rows(text: str, separator: str, *, quotes: bool, strict: bool = False) -> Iterator[_Row]:
+def _rows(lines: Iterable[str], separator: str, *, quotes: bool, strict: bool = False) -> Iterator[_Row]:
     """The rows that are not empty."""
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, strict=strict, skipinitialspace=True)
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=strict, skipinitialspace=separator != "\t")
     line = 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if "".join(cells).strip() and not (line == 1 and cells[0] == "sep="):
                 yield _Row(line, cells)
             line = reader.line_num + 1
     except csv.Error:
-        raise _BadQuotes(line) from None
-
-
-class _BadQuotes(Exception):
-    """Its argument is the line."""
-
-
-def _separator(text: str, usual: str) -> str:
-    """The one that splits most rows as it splits the header, which must look like one. Ties go to the usual one."""
-
-    def agreement(separator: str) -> int:
-        rows = list(islice(_rows(text, separator, quotes=separator != "\t"), _SAMPLE))
-        if not rows:
-            return 0
-        start = _header_index(rows)
-        width = len(rows[start].cells)
-        # Text in a single column often holds commas, but the header above it does not.
-        if width < 2 or (separator != usual and start and len(rows[0].cells) == 1 and rows[0].cells[0].isidentifier()):
-            return 0
-        count = sum(len(row.cells) == width for row in rows[start:])
-        return count if separator == usual or 2 * count > len(rows) else 0
-
-    return max(usual + _SEPARATORS, key=agreement)
-
-
-def _split(text: str, source: str, separator: str) -> list[_Row]:
-    """GLUE's TSV files use quotes as plain characters. Spreadsheets use them around cells."""
-    bare = list(_rows(text, separator, quotes=False)) if separator == "\t" else []
-    if bare and '"' not in text:
-        return bare
-    bare_fits = bool(bare) and len({len(row.cells) for row in bare[_header_index(bare) :]}) == 1
-    try:
-        quoted = list(_rows(text, separator, quotes=True, strict=True))
-    except _BadQuotes as error:
-        if bare:
-            return bare
-        raise ZooError(
-            f'{source}, line {error.args[0]}: a quoted cell does not end where it should. Write a " inside it as "".'
+        raise _BadQuotes(
+            f'{lines}, line {line}: a quoted cell does not end where it should. Write " inside it as "".'
         ) from None
+
+
+class _BadQuotes(ZooError):
+    pass
+
+
+def _separator(lines: list[str], usual: str) -> str:
+    """The one that splits most rows as it splits the header. Ties go to the usual one."""
+
+    def agreement(separator: str, quotes: bool) -> int:
+        everything = list(islice(_rows(lines, separator, quotes=quotes), _SAMPLE))
+        rows = _from_header(everything)
+        if not rows or len(rows[0].cells) < 2:
+            return 0
+        count = sum(len(row.cells) == len(rows[0].cells) for row in rows)
+        # A single column of text often holds commas. Its header would be taken for a title.
+        single_column = everything[0] != rows[0] and everything[0].cells[0].isidentifier() and count < len(rows)
+        single_column |= everything[0] != rows[0] and not all(
+            re.fullmatch(r"\w[\w .-]{0,30}", cell) for cell in rows[0].cells
+        )
+        return count if separator == usual or (2 * count > len(everything) and not single_column) else 0
+
+    return max(usual + _SEPARATORS, key=lambda s: max(agreement(s, True), agreement(s, s != "\t")))
+
+
+def _is_quoted(file: TextFile) -> bool:
+    """GLUE's TSV files use quotes as plain characters. Spreadsheets use them around cells."""
+    if not any('"' in chunk for chunk in file.chunks()):
+        return False
+    try:
+        quoted = sum(1 for _ in _rows(file, "\t", quotes=True, strict=True))
+    except _BadQuotes:
+        return False
     # A quote that opens one row's text and another that closes a later row's would swallow the rows between.
-    return bare if bare_fits and len(bare) != len(quoted) else quoted
+    header = _from_header(_rows(file, "\t", quotes=False))[0]
+    fits = Counter(
+        row.line < header.line or len(row.cells) == len(header.cells) for row in _rows(file, "\t", quotes=False)
+    )
+    return fits[False] > 0 or fits[True] == quoted or len(header.cells) == 1
 
 
-def _header_index(rows: list[_Row]) -> int:
-    """Titles above the header fill one cell, or under half as many as the rows below."""
-    usual = Counter(row.filled for row in rows[:_SAMPLE]).most_common()
-    most = max(filled for filled, count in usual if count == usual[0][1])
-    return next(index for index, row in enumerate(rows) if row.filled >= max(min(most, 2), most / 2))
+def _from_header(rows: Iterable[_Row]) -> list[_Row]:
+    """The first rows, without the titles above the header. A title fills one cell, or few before an empty row."""
+    sample = list(islice(rows, _SAMPLE))
+    counts = Counter(row.filled for row in sample)
+    usual = max(counts, key=lambda filled: (counts[filled], filled), default=0)
+    while len(sample) > 1 and sample[0].filled < usual:
+        first = sample[0]
+        beside_index = not first.cells[0] and len(first.cells) == usual == first.filled + 1
+        if beside_index or (first.filled > 1 and sample[1].line == first.line + 1):
+            break
+        del sample[0]
+    return sample

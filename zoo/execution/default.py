@@ -7,17 +7,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.checkpoint import LazyTensor
+from zoo.checkpoint import KeyTable, LazyTensor
 from zoo.execution.fill import initial_values
 from zoo.execution.runtime import Runtime
 from zoo.execution.weights import Weight, groups
-from zoo.nn import Batch, Embedding, Model, Optimizer, Outcome, Task, Update
+from zoo.nn import Batch, Embedding, Model, Optimizer, Outcome, Packed, Task, Update
 from zoo.seeds import derive_seed
 
 
 class DefaultExecutor:
     def __init__(
-        self, model: Model, task: Task, runtime: Runtime, loaded: Mapping[str, LazyTensor], seed: int, *, trains: bool
+        self,
+        model: Model,
+        task: Task,
+        runtime: Runtime,
+        keys: KeyTable,
+        loaded: Mapping[str, LazyTensor],
+        *,
+        seed: int,
+        trains: bool,
     ) -> None:
         self._model, self._task, self._backend, self._seed = model, task, runtime.backend, seed
         lowered = runtime.equip(model)
@@ -25,11 +33,11 @@ class DefaultExecutor:
         self.weights: dict[str, Weight] = {}
         for name, value in initial_values(model, loaded, seed):
             parameter, master = parameters[name], value.to(self._backend.device)
-            # Swapping keeps the object, and so keeps ties.
             working = master.to(runtime.dtype) if parameter in lowered else master
+            # Swapping keeps the object, and so keeps ties.
             torch.utils.swap_tensors(parameter, nn.Parameter(working, trains and parameter.requires_grad))
             if trains:
-                self.weights[name] = Weight(parameter, master)
+                self.weights[name] = Weight(parameter, master, keys.find(name)[0].sizes(len(master)))
             if parameter.requires_grad:
                 parameter.register_post_accumulate_grad_hook(self.weights[name].collect)
         for module in model.modules():
@@ -38,19 +46,33 @@ class DefaultExecutor:
 
     def backward(self, batches: Sequence[Batch], step: int) -> tuple[dict[str, float], float]:
         """Accumulate one step's gradients. Returns each loss term's mean over the step, and the gradient's norm."""
-        self._model.train()
+        self._set_training(True)
         counts: Counter[str] = Counter()
         for batch in batches:
             counts.update(batch.counts)
         means = {term: torch.zeros((), device=self._backend.device) for term in counts}
-        for index, batch in enumerate(batches):
-            if any(batch.counts.values()):
-                losses = self._forward(batch, (step, index)).losses
-                shares = {term: loss / counts[term] for term, loss in losses.items() if counts[term]}
-                torch.stack(list(shares.values())).sum().backward()
-                for term, share in shares.items():
-                    means[term] += share.detach()
-        squares = [part for weight in self._with_grads() for part in weight.squared_norms()]
+
+        def descend(losses: Mapping[str, Tensor]) -> None:
+            shares = {term: loss / counts[term] for term, loss in losses.items() if counts[term]}
+            torch.stack(list(shares.values())).sum().backward()
+            for term, share in shares.items():
+                means[term] += share.detach()
+
+        if not self._task.couples_rows:
+            for index, batch in enumerate(batches):
+                if any(batch.counts.values()):
+                    descend(self._forward(batch, (step, index)).losses)
+        elif len(batches) == 1:
+            descend(self._task.joint_losses(self._rows(batches[0], (step, 0))))
+        else:
+            # The loss needs every micro-batch's rows at once, so each is run twice, with the same dropout masks.
+            with torch.no_grad():
+                rows = [self._rows(batch, (step, index)) for index, batch in enumerate(batches)]
+            descend(self._task.joint_losses(torch.cat([part.requires_grad_() for part in rows])))
+            for index, batch in enumerate(batches):
+                self._rows(batch, (step, index)).backward(rows[index].grad)
+
+        squares = [weight.squared_grad_norm() for weight in self._with_grads()]
         norm = float(torch.stack(squares).sum().sqrt()) if squares else 0.0
         return {term: float(mean) for term, mean in means.items()}, norm
 
@@ -59,19 +81,28 @@ class DefaultExecutor:
         """Apply and release the gradients. Each group is widened, updated and rounded while it is in the cache."""
         divisor = torch.tensor(grad_divisor, device=self._backend.device)
         for group in groups(self._with_grads(), self._backend.update_size):
-            states = []
+            masters: list[Tensor] = []
+            grads: list[Tensor] = []
             for weight in group:
-                weight.state = optimizer.initial_state(weight.master) if weight.state is None else weight.state
-                states.append(weight.state)
-            masters, grads = [weight.master for weight in group], [weight.take_grad() for weight in group]
+                parts = weight.master.split(weight.sizes)
+                weight.states = weight.states or [optimizer.initial_state(part) for part in parts]
+                masters += parts
+                grads += weight.take_grad().split(weight.sizes)
+            states = [state for weight in group for state in weight.states]
             optimizer.apply(Update(masters, grads, divisor, states, step, lr, weight_decay if group[0].decays else 0.0))
             for weight in group:
                 weight.refresh()
 
     @torch.no_grad()
     def evaluate(self, batch: Batch) -> Outcome:
-        self._model.eval()
+        self._set_training(False)
         return self._forward(batch, None)
+
+    @torch.inference_mode()
+    def read_out(self, tokens: Packed) -> Tensor:
+        """The readout's own output at the wanted tokens, with no task in between."""
+        self._set_training(False)
+        return self._model.readout(self._hidden(tokens.to(self._backend.device), None))
 
     def tensors(self) -> dict[str, LazyTensor]:
         """The master weights, by parameter name."""
@@ -81,19 +112,27 @@ class DefaultExecutor:
 
         return {name: lazy(weight.master) for name, weight in self.weights.items()}
 
+    def _set_training(self, training: bool) -> None:
+        if self._model.training != training:
+            self._model.train(training)
+
     def _with_grads(self) -> list[Weight]:
         return [weight for weight in self.weights.values() if weight.grad is not None]
 
-    def _forward(self, batch: Batch, stream: tuple[int, int] | None) -> Outcome:
-        """`stream` is (step, micro-batch). With the stage it fixes every dropout mask."""
-        batch = batch.to(self._backend.device)
-        x, last = batch.tokens.ids, len(self._model.stages)
-        for stage in range(last):
-            self._reseed(stream, stage)
-            x = self._model.run_stage(stage, x, batch.tokens)
-        self._reseed(stream, last)
-        return self._task.forward(self._model.readout, x, batch)
+    def _rows(self, batch: Batch, stream: tuple[int, int]) -> Tensor:
+        rows = self._forward(batch, stream).rows
+        assert isinstance(rows, Tensor)
+        return rows
 
-    def _reseed(self, stream: tuple[int, int] | None, stage: int) -> None:
-        if stream is not None:
-            self._backend.seed(derive_seed(self._seed, "dropout", *stream, stage))
+    def _forward(self, batch: Batch, stream: tuple[int, int] | None) -> Outcome:
+        batch = batch.to(self._backend.device)
+        return self._task.forward(self._model.readout, self._hidden(batch.tokens, stream), batch)
+
+    def _hidden(self, tokens: Packed, stream: tuple[int, int] | None) -> Tensor:
+        """`stream` is (step, micro-batch). With the stage it fixes every dropout mask, the head's too."""
+        x, head = tokens.ids, len(self._model.stages)
+        for stage in range(head + 1):
+            if stream is not None:
+                self._backend.seed(derive_seed(self._seed, "dropout", *stream, stage))
+            x = self._model.norm(x) if stage == head else self._model.run_stage(stage, x, tokens)
+        return x

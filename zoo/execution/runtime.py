@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from zoo.nn import Attention, AttentionKernel, Backend, Linear, Model
-from zoo.nn.readouts import Projection
+from zoo.nn import Attention, AttentionKernel, Backend, Linear, Model, VocabularyReadout
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
@@ -31,6 +30,6 @@ class Runtime:
             elif isinstance(module, Attention):
                 module.kernel = self.kernel
         for module in model.readout.modules():
-            if isinstance(module, Projection):
+            if isinstance(module, VocabularyReadout):
                 module.products, module.compute_type = products, self.dtype
         return lowered

@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-# A dot product is the fastest sum of squares, and over no more values than this it loses no digits that matter.
-_NORM_CHUNK = 1 << 20
+from zoo.nn import squared_norm
 
 
 class Weight:
-    """`parameter` is what the layers compute with. In fp32 it shares the master's memory."""
+    """`parameter` is what the layers compute with. In fp32 it shares the master's memory.
 
-    def __init__(self, parameter: nn.Parameter, master: Tensor) -> None:
-        self.parameter, self.master = parameter, master
+    `sizes` are the rows of the stored tensors that it fuses. The optimizer sees each of those on its own.
+    """
+
+    def __init__(self, parameter: nn.Parameter, master: Tensor, sizes: list[int]) -> None:
+        self.parameter, self.master, self.sizes = parameter, master, sizes
         self.grad: Tensor | None = None
-        self.state: dict[str, Tensor] | None = None
+        self.states: list[dict[str, Tensor]] = []
 
     @property
     def decays(self) -> bool:
@@ -33,13 +35,11 @@ class Weight:
         else:
             self.grad = self.grad.float().add_(grad)
 
-    def squared_norms(self) -> list[Tensor]:
-        """Parts of the gradient's squared norm."""
+    def squared_grad_norm(self) -> Tensor:
         assert self.grad is not None
         if self.grad.is_sparse:
             self.grad = self.grad.coalesce()
-        values = self.grad.values() if self.grad.is_sparse else self.grad
-        return [torch.dot(wide := chunk.float(), wide) for chunk in values.reshape(-1).split(_NORM_CHUNK)]
+        return squared_norm(self.grad.values() if self.grad.is_sparse else self.grad)
 
     def take_grad(self) -> Tensor:
         """The step's gradient, dense and in fp32."""

@@ -1,19 +1,22 @@
 """The parts that families, heads, backends, kernels and optimizers are made of.
 
-Shapes: T tokens of a micro-batch, H hidden size, V vocabulary size, N attention heads, D head size,
-B rows of a rectangle, Q its queries, K its keys.
+Shapes: T tokens of a micro-batch, H hidden size, V vocabulary size, N query heads, G key and value heads, D head
+size, B rows of a rectangle, Q its queries, K its keys.
 """
 
-from zoo.nn.attention import Attention, AttentionKernel, AttentionOptions, on_rectangles
+from zoo.nn.attention import Attention
 from zoo.nn.backend import Backend
-from zoo.nn.dropout import Dropout, dropout
-from zoo.nn.layers import ACTIVATIONS, Embedding, FeedForward, LayerNorm
+from zoo.nn.blocks import PostNormBlock, PreNormBlock
+from zoo.nn.dropout import Dropout, drop
+from zoo.nn.kernels import AttentionKernel, AttentionOptions, Rectangle, on_rectangles
+from zoo.nn.layers import ACTIVATIONS, Embedding, FeedForward, LayerNorm, RMSNorm, chain
 from zoo.nn.linear import Linear, Products
 from zoo.nn.model import Model, Stage
-from zoo.nn.optimizer import Optimizer, Update
-from zoo.nn.packed import Packed, Rectangle
-from zoo.nn.readouts import ScoreReadout, VocabularyReadout
-from zoo.nn.task import Batch, Outcome, Task, TaskSetup
+from zoo.nn.optimizer import Optimizer, Update, squared_norm
+from zoo.nn.packed import Packed
+from zoo.nn.rotary import Rotary
+from zoo.nn.task import Batch, Confusion, Outcome, Rows, Task, TaskSetup
+from zoo.nn.vocabulary import VocabularyReadout
 
 __all__ = [
     "ACTIVATIONS",
@@ -22,6 +25,7 @@ __all__ = [
     "AttentionOptions",
     "Backend",
     "Batch",
+    "Confusion",
     "Dropout",
     "Embedding",
     "FeedForward",
@@ -31,14 +35,20 @@ __all__ = [
     "Optimizer",
     "Outcome",
     "Packed",
+    "PostNormBlock",
+    "PreNormBlock",
     "Products",
+    "RMSNorm",
     "Rectangle",
-    "ScoreReadout",
+    "Rotary",
+    "Rows",
     "Stage",
     "Task",
     "TaskSetup",
     "Update",
     "VocabularyReadout",
-    "dropout",
+    "chain",
+    "drop",
     "on_rectangles",
+    "squared_norm",
 ]

@@ -1,67 +1,64 @@
 """Self-attention over packed tokens. The kernel that does the work is set from outside."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
+from zoo.nn.kernels import AttentionKernel, AttentionOptions
 from zoo.nn.linear import Linear
-from zoo.nn.packed import Packed, Rectangle
-
-
-@dataclass(frozen=True)
-class AttentionOptions:
-    causal: bool
-    scale: float
-    dropout: float
-
-
-# Queries [kept tokens, N, D], keys and values [T, N, D] -> [kept tokens, N, D].
-AttentionKernel = Callable[[Tensor, Tensor, Tensor, Packed, AttentionOptions], Tensor]
-# Queries [B, N, Q, D], keys and values [B, N, K, D] -> [B, N, Q, D].
-RectangleKernel = Callable[[Tensor, Tensor, Tensor, Rectangle, AttentionOptions], Tensor]
+from zoo.nn.packed import Packed
+from zoo.nn.rotary import Rotary
 
 
 class Attention(nn.Module):
-    """[T, H] -> [kept tokens, H]. The rows of `qkv.weight` are all queries, then all keys, then all values."""
+    """[T, H] -> [kept tokens, H].
+
+    The rows of `qkv.weight` are all queries, then all keys, then all values; `split` makes them three layers, `q`,
+    `k` and `v`. `head_norm` builds the norms `q_norm` and `k_norm`, which act on each head before the rotation.
+    """
 
     kernel: AttentionKernel
 
-    def __init__(self, size: int, heads: int, *, causal: bool, dropout: float, std: float, out_std: float) -> None:
+    def __init__(
+        self,
+        size: int,
+        heads: int,
+        *,
+        causal: bool,
+        dropout: float,
+        std: float,
+        out_std: float,
+        kv_heads: int | None = None,
+        head_size: int | None = None,
+        bias: bool = True,
+        out_bias: bool = True,
+        split: bool = False,
+        rotary: Rotary | None = None,
+        reach: int | None = None,
+        head_norm: Callable[[int], nn.Module] | None = None,
+    ) -> None:
         super().__init__()
-        self.head_size, self.causal, self.dropout = size // heads, causal, dropout
-        self.qkv = Linear(size, 3 * size, std=std)
-        self.out = Linear(size, size, std=out_std)
+        self.head_size = head_size or size // heads
+        self.head_counts = heads, kv_heads or heads, kv_heads or heads
+        self.causal, self.dropout, self.rotary, self.reach, self.split = causal, dropout, rotary, reach, split
+        if split:
+            self.q, self.k, self.v = (Linear(size, n * self.head_size, std=std, bias=bias) for n in self.head_counts)
+        else:
+            self.qkv = Linear(size, sum(self.head_counts) * self.head_size, std=std, bias=bias)
+        self.q_norm, self.k_norm = (head_norm(self.head_size) if head_norm else None for _ in range(2))
+        self.out = Linear(heads * self.head_size, size, std=out_std, bias=out_bias)
 
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        q, k, v = self.qkv(x).view(len(x), 3, -1, self.head_size).unbind(1)
-        options = AttentionOptions(self.causal, self.head_size**-0.5, self.dropout if self.training else 0.0)
-        return self.out(self.kernel(batch.narrow(q), k, v, batch, options).flatten(1))
+        shape = len(x), -1, self.head_size
+        if self.split:
+            q, k, v = (layer(x).view(shape) for layer in (self.q, self.k, self.v))
+        else:
+            q, k, v = self.qkv(x).view(shape).split_with_sizes(self.head_counts, 1)
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k = self.q_norm(q).to(v.dtype), self.k_norm(k).to(v.dtype)
+        if self.rotary is not None:
+            q, k = self.rotary(q, batch), self.rotary(k, batch)
 
-
-def on_rectangles(attend: RectangleKernel) -> AttentionKernel:
-    """Make a kernel for packed tokens out of one for padded rows."""
-
-    def kernel(q: Tensor, k: Tensor, v: Tensor, batch: Packed, options: AttentionOptions) -> Tensor:
-        tiling = batch.tiling
-        shapes = [rectangle.shape for rectangle in tiling.rectangles]
-        queries = _cut(q, tiling.query_slots, [(rows, width) for rows, width, _ in shapes])
-        keys, values = (_cut(x, tiling.key_slots, [(rows, width) for rows, _, width in shapes]) for x in (k, v))
-        parts = [
-            attend(*inputs, options).transpose(1, 2).flatten(0, 1)
-            for inputs in zip(queries, keys, values, tiling.rectangles, strict=True)
-        ]
-        return _select(torch.cat(parts) if len(parts) > 1 else parts[0], tiling.outputs)
-
-    return kernel
-
-
-def _cut(x: Tensor, slots: Tensor | None, shapes: list[tuple[int, int]]) -> list[Tensor]:
-    x = _select(x, slots)
-    parts = x.split([rows * width for rows, width in shapes]) if len(shapes) > 1 else [x]
-    return [part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)]
-
-
-def _select(x: Tensor, index: Tensor | None) -> Tensor:
-    return x if index is None else x.index_select(0, index)
+        options = AttentionOptions(self.causal, self.head_size**-0.5, self.dropout if self.training else 0, self.reach)
+        kernel = self.kernel if batch.cache is None else batch.cache.layer(self).attend
+        return self.out(kernel(batch.narrow(q), k, v, batch, options).flatten(1))

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from zoo.nn.attention import AttentionOptions
+from zoo.nn.kernels import AttentionOptions, Rectangle
 from zoo.nn.linear import Products
-from zoo.nn.packed import Rectangle
 
 
 class Backend(ABC):
@@ -39,8 +38,8 @@ class Backend(ABC):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """The backend's fastest attention on a rectangle."""
-        triangular = options.causal and rectangle.aligned
-        mask = None if triangular else rectangle.mask(options.causal, q)
+        triangular = rectangle.is_triangular(options)
+        mask = None if triangular else rectangle.mask(options, q)
         return functional.scaled_dot_product_attention(
-            q, k, v, mask, options.dropout, is_causal=triangular, scale=options.scale
+            q, k, v, mask, options.dropout, triangular, scale=options.scale, enable_gqa=q.shape[1] != k.shape[1]
         )

@@ -10,7 +10,7 @@ from torch.nn import functional
 _LEVELS = 1 << 16
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
+def drop(x: Tensor, rate: float) -> Tensor:
     """The mask follows from the state of torch's generator, like torch's own. On CPU `rate` is rounded to 1/65,536."""
     if rate == 0:
         return x
@@ -42,4 +42,4 @@ class Dropout(nn.Module):
         self.rate = rate
 
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.rate) if self.training else x
+        return drop(x, self.rate) if self.training else x

@@ -1,4 +1,4 @@
-"""A model is a list of stages, then a readout."""
+"""A model is a list of stages, then a final norm and a readout."""
 
 from collections.abc import Iterable
 from typing import ClassVar
@@ -16,21 +16,21 @@ class Stage(nn.Module):
 
 
 class Model(nn.Module):
-    """The readout holds everything after the last block, a final norm included."""
+    """A head gets the last stage's output, put through `norm`, and applies `readout` to it."""
 
-    def __init__(self, embeddings: Stage, blocks: Iterable[Stage], readout: nn.Module) -> None:
+    def __init__(
+        self, embeddings: Stage, blocks: Iterable[Stage], readout: nn.Module, norm: nn.Module | None = None
+    ) -> None:
         super().__init__()
+        self.stages = [embeddings, *blocks]
         self.embeddings = embeddings
-        self.blocks = nn.ModuleList(blocks)
+        self.blocks = nn.ModuleList(self.stages[1:])
+        self.norm = norm or nn.Identity()
         self.readout = readout
-
-    @property
-    def stages(self) -> list[nn.Module]:
-        return [self.embeddings, *self.blocks]
 
     def run_stage(self, index: int, x: Tensor, batch: Packed) -> Tensor:
         """One stage's output. The last one's holds only the tokens that the head wants."""
         stage = self.stages[index]
-        if index < len(self.blocks):
+        if index < len(self.stages) - 1:
             return stage(x, batch)
         return stage(x, batch.final) if stage.narrows else batch.final.narrow(stage(x, batch))

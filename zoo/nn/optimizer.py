@@ -4,12 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
 @dataclass(frozen=True)
 class Update:
-    """Some of a step's weights, with their gradients and state. All tensors are dense, fp32 and on one device."""
+    """Some of a step's weights, with their gradients and state. All tensors are dense, fp32 and on one device.
+
+    Each weight is one tensor of the checkpoint, even where several are fused in memory.
+    """
 
     weights: Sequence[Tensor]
     # Unclipped, and free to be overwritten. The clipped gradient is `grad / grad_divisor`.
@@ -30,3 +34,8 @@ class Optimizer(ABC):
     @abstractmethod
     def apply(self, update: Update) -> None:
         """Change the weights and their state in place. Called several times a step, once for each weight."""
+
+
+def squared_norm(tensor: Tensor) -> Tensor:
+    """In fp32. Dot products are the fastest way, and on a million values at a time they are exact enough."""
+    return torch.stack([torch.dot(wide := part.float(), wide) for part in tensor.reshape(-1).split(1 << 20)]).sum()

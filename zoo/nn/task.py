@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.api import HeadConfig, ModelConfig, Output
+from zoo.api import HeadConfig, ModelConfig, Output, ZooError
 from zoo.data import Columns, Example, Table, Tokenizer
 from zoo.nn.packed import Packed
+
+Rows = Sequence[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class TaskSetup:
     train: Table | None
     # The settings of the checkpoint's head, if it is this same head.
     stored: HeadConfig | None
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -45,32 +48,66 @@ class Batch:
 class Outcome:
     # Each term summed over its targets. The executor divides by the count over the whole step.
     losses: Mapping[str, Tensor]
-    # One entry for each example, if the metrics need more than the loss.
-    rows: Tensor | None = None
+    # One entry for each example, for the metrics and the predictions.
+    rows: Tensor | Sequence[Tensor] = ()
+
+
+@dataclass(frozen=True)
+class Confusion:
+    labels: Sequence[str]
+    # counts[true][predicted]
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, labels: Sequence[str], targets: np.ndarray, predicted: np.ndarray) -> Confusion:
+        size = len(labels)
+        return cls(labels, np.bincount(targets * size + predicted, minlength=size * size).reshape(size, size))
 
 
 class Task(ABC):
+    """In `metrics`, `confusion` and `predictions`, `rows` are those of the outcomes, in the order of `examples`."""
+
     # The head's settings, with everything learned from the training data filled in. Saved with the model.
     config: HeadConfig
     output: Output
     # Whether the checkpoint's head weights serve this task. If not, training starts a new head.
     inherits: bool
+    # Whether one example's loss depends on the others of its step. The loss then comes from `joint_losses`.
+    couples_rows = False
+    # Whether a prediction is a generated reply to each example's tokens.
+    generates = False
 
     @abstractmethod
-    def examples(self, table: Table) -> list[Example]: ...
+    def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
+        """In the table's order. Unlabelled ones are for `predictions`, and their losses are not read."""
 
     @abstractmethod
     def batch(self, examples: Sequence[Example], random: np.random.Generator) -> Batch:
-        """Anything drawn afresh for each batch, such as masking, must come from `random`."""
+        """Anything drawn afresh for each batch, such as masking, must come from `random`, example by example."""
 
     @abstractmethod
     def forward(self, readout: nn.Module, hidden: Tensor, batch: Batch) -> Outcome:
         """`hidden` holds the states of the tokens that the batch wants, in order."""
 
+    def joint_losses(self, rows: Tensor) -> Mapping[str, Tensor]:
+        """The loss terms, as sums, from the rows of all of a step's outcomes."""
+        raise NotImplementedError
+
     @abstractmethod
-    def metrics(self, loss: float, examples: Sequence[Example], rows: Sequence[np.ndarray]) -> dict[str, float]:
-        """The metrics beyond `loss`. `rows` are those of the outcomes, in the order of `examples`."""
+    def metrics(self, losses: Mapping[str, float], examples: Sequence[Example], rows: Rows) -> dict[str, float]:
+        """The metrics beyond `loss`. `losses` holds each term's mean."""
+
+    def confusion(self, examples: Sequence[Example], rows: Rows) -> Confusion | None:
+        return None
+
+    def predictions(self, table: Table, examples: Sequence[Example], rows: Rows) -> Iterator[dict[str, Any]]:
+        """One for each row of the table. Values are JSON, except that `embedding` is an array."""
+        raise ZooError(f"head={self.config.name} makes no predictions. Choose another head.")
 
     def stored_config(self) -> dict[str, Any]:
         """The head's part of `config.json`."""
+        return {}
+
+    def stored_files(self) -> dict[str, str]:
+        """Further text files for the model's folder."""
         return {}

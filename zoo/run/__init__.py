@@ -1,1 +1,1 @@
-"""The jobs: train and evaluate."""
+"""The jobs: train, evaluate, predict and generate."""

@@ -3,60 +3,70 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from zoo.config.run import RunConfig
+from zoo.data import Example
 from zoo.errors import ZooError
-from zoo.execution.default import DefaultExecutor
+from zoo.nn import Confusion
 from zoo.registry import Registry
 from zoo.run.job import Job, prepare
 from zoo.run.output import Output, Result
 from zoo.run.progress import Report, progress
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float]
+    confusion: Confusion | None
+
+
 def evaluate(config: RunConfig, registry: Registry, *, owns_process: bool = False) -> Result:
     output = Output(config, trains=False)
     job = prepare(config, registry, trains=False, owns_process=owns_process)
+    examples = job.labelled(next(job.tables("eval")))
     with output.claim(job.config):
-        executor = job.executor()
-        examples = job.examples["eval"]
+        job.load()
         started = time.perf_counter()
         with progress("eval", len(examples)) as report:
-            metrics = measure(job, executor, report)
-        tokens = sum(len(example.ids) for example in examples)
-        result = Result(metrics, 0, tokens, time.perf_counter() - started, job.runtime.backend.peak_memory())
+            metrics = measure(job, examples, report).metrics
         output.log({"step": 0, "eval": metrics})
-        output.finish(result)
-    print(f"{summary(metrics)}  (in {output.path})")
-    return result
+        tokens, cut = sum(len(example.ids) for example in examples), sum(example.truncated for example in examples)
+        return output.finish(job, metrics, steps=0, tokens=tokens, seconds=time.perf_counter() - started, truncated=cut)
 
 
-def measure(job: Job, executor: DefaultExecutor, report: Report | None = None) -> dict[str, float]:
-    """The metrics on the evaluation data."""
-    examples = job.examples["eval"]
+def measure(job: Job, examples: Sequence[Example], report: Report | None = None) -> Evaluation:
+    losses, rows = run_all(job, examples, report)
+    terms = {f"{term}_loss": loss for term, loss in losses.items()} if len(losses) > 1 else {}
+    metrics = {"loss": sum(losses.values()), **terms, **job.task.metrics(losses, examples, rows)}
+    return Evaluation(metrics, job.task.confusion(examples, rows))
+
+
+def run_all(
+    job: Job, examples: Sequence[Example], report: Report | None = None
+) -> tuple[dict[str, float], list[np.ndarray]]:
+    """Each loss term's mean, and the outcomes' rows in the order of `examples`."""
     sums: dict[str, float] = defaultdict(float)
     counts: Counter[str] = Counter()
     rows: dict[int, np.ndarray] = {}
-    loss, done, tokens, started = 0.0, 0, 0, time.perf_counter()
-    for positions, batch in job.batches(examples, "eval"):
-        outcome = executor.evaluate(batch)
-        counts.update(batch.counts)
-        for term, value in outcome.losses.items():
-            sums[term] += float(value)
-        if outcome.rows is not None:
-            rows.update(zip(positions, outcome.rows.cpu().numpy(), strict=True))
-        loss = sum(sums[term] / count for term, count in counts.items() if count)
+    means: dict[str, float] = {}
+    done, tokens, started = 0, 0, time.perf_counter()
+    for positions, batch in job.batches(examples, "eval") if examples else ():
+        if any(batch.counts.values()):
+            outcome = job.executor.evaluate(batch)
+            counts.update(batch.counts)
+            for term, value in outcome.losses.items():
+                sums[term] += float(value)
+            rows.update(zip(positions, (row.cpu().numpy() for row in outcome.rows), strict=False))
+        means = {term: total / counts[term] for term, total in sums.items() if counts[term]}
         done, tokens = done + len(positions), tokens + len(batch.tokens.ids)
         if report:
-            report(done, tokens / (time.perf_counter() - started), loss)
-    if not math.isfinite(loss):
+            report(done, tokens / (time.perf_counter() - started), sum(means.values()) if means else None)
+    if not math.isfinite(sum(means.values())) or any(np.isnan(row).any() for row in rows.values()):
         raise ZooError(
-            f"The evaluation loss is {loss}: the weights are damaged, or training diverged. Lower optimizer.lr."
+            "The model's outputs are not finite. Its weights are damaged, or training diverged: lower optimizer.lr."
         )
-    return {"loss": loss, **job.task.metrics(loss, examples, [rows[index] for index in sorted(rows)])}
-
-
-def summary(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+    return means, [rows[index] for index in sorted(rows)]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from zoo.checkpoint import Checkpoint, LazyTensor
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.match import match
 from zoo.checkpoint.sources import open_checkpoint
-from zoo.config.entries import BackendConfig, Split
+from zoo.config.entries import BackendConfig, DataConfig, Split
 from zoo.config.model import ModelConfig
 from zoo.config.record import Auto
 from zoo.config.run import Precision, RunConfig
@@ -39,15 +40,40 @@ class Job:
     tokenizer: Tokenizer
     columns: Columns
     task: Task
-    examples: dict[Split, list[Example]]
+    # The table that training starts from. None in any other job.
+    train: Table | None
     runtime: Runtime
-    # On the meta device until an executor fills it.
+    # On the meta device until the executor fills it.
     model: Model
     loaded: dict[str, LazyTensor]
 
+    @cached_property
     def executor(self) -> DefaultExecutor:
-        trains = "train" in self.examples
-        return DefaultExecutor(self.model, self.task, self.runtime, self.loaded, self.config.seed, trains=trains)
+        """Reads the weights, on first use."""
+        keys, seed = self.architecture.keys(self.task.output), self.config.seed
+        return DefaultExecutor(
+            self.model, self.task, self.runtime, keys, self.loaded, seed=seed, trains=self.train is not None
+        )
+
+    def load(self) -> None:
+        """Read the weights now, so that their time is not taken for the work's."""
+        _ = self.executor
+
+    def tables(self, split: Split, data: DataConfig | None = None, rows: int | None = None) -> Iterator[Table]:
+        return (data or self.config.data).read(split, self.architecture, self.task.config, rows)
+
+    def labelled(self, table: Table) -> list[Example]:
+        examples = self.task.examples(table)
+        if not examples:
+            raise ZooError(f"{table.source} gives no examples. Use longer text, or a larger data.max_length.")
+        self.report_cut(table.source, sum(example.truncated for example in examples), len(table))
+        return examples
+
+    def report_cut(self, source: str, cut: int, rows: int) -> None:
+        if cut:
+            log.warning(
+                f"{source}: {cut:,} of {rows:,} rows were cut to fit data.max_length={self.config.data.max_length}."
+            )
 
     def batches(self, examples: Sequence[Example], *stream: int | str) -> Iterator[tuple[np.ndarray, Batch]]:
         """Micro-batches, each with the positions of its rows in `examples`."""
@@ -60,49 +86,45 @@ class Job:
 
 def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process: bool = False) -> Job:
     """`owns_process` lets the backend change process-wide settings."""
-    config.data.check("train" if trains else "eval")
     backend_config = _choose_backend(config.backend, registry)
+    backend = backend_config.build()
+    if owns_process:
+        backend.claim_process()
+
     checkpoint = None if config.checkpoint is None else open_checkpoint(config.checkpoint, registry)
     if checkpoint is None and not trains:
         raise ZooError("There are no trained weights to use. Set checkpoint= to a hub id or a folder.")
     manifest = Manifest.of(checkpoint) if checkpoint else None
-    original = choose_model(config.model, checkpoint, registry)
-    stored = stored_head(checkpoint, manifest, original, registry) if checkpoint else None
+    original = choose_model(config, checkpoint, registry)
+    stored = stored_head(config.head, checkpoint, manifest, original, registry) if checkpoint else None
     head = choose_head(config.head, stored, original, registry)
-    if stored is None or stored.name != head.name:
-        stored = manifest = None
+    manifest = manifest if stored else None
     tokenizer, architecture = choose_tokenizer(config, checkpoint, original, registry)
-
-    max_length = config.data.max_length or (manifest.max_length if manifest else architecture.max_positions)
-    if max_length > architecture.max_positions:
-        raise ZooError(
-            f"data.max_length={max_length} is too long for the model. Set it to {architecture.max_positions} or less."
-        )
-    data = replace(config.data, max_length=max_length)
-    splits: list[Split] = ["train", "eval"] if trains else ["eval"]
-    tables = {split: table for split in splits if (table := data.read(split, original)) is not None}
-    if trains and config.train.eval_every and "eval" not in tables:
-        raise ZooError("train.eval_every is set, but there is no data to evaluate on. Set data.eval.")
-    columns = Columns(data, manifest.columns if manifest else {})
-    task = head.build(TaskSetup(architecture, tokenizer, columns, max_length, tables.get("train"), stored))
-    examples = {split: _examples(task, table, max_length) for split, table in tables.items()}
-
-    with torch.device("meta"):
-        model = architecture.build(task.output)
-    loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
     if architecture != original and not trains:
         raise ZooError(
             "special_tokens adds tokens that this model has not been trained with. Train it, or leave them out."
         )
 
-    backend = backend_config.build()
-    if owns_process:
-        backend.claim_process()
+    limit = architecture.context_length
+    max_length = config.data.max_length or (
+        manifest.max_length if manifest else min(limit, head.over(stored).usual_length())
+    )
+    if max_length > limit:
+        raise ZooError(f"data.max_length={max_length} is too long for the model. Set it to {limit} or less.")
+    data = replace(config.data, max_length=max_length)
+    train = next(data.read("train", original, head)) if trains else None
+    columns = Columns(data, manifest.columns if manifest else {})
+    task = head.build(
+        TaskSetup(architecture, tokenizer, columns, max_length, train, stored, derive_seed(config.seed, "task"))
+    )
+    with torch.device("meta"):
+        model = architecture.build(task.output)
+    loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
+
     precision = config.precision
     if precision.name == "auto":
         precision = Precision(name="bf16" if backend.is_fast_at(torch.bfloat16) else "fp32")
     runtime = Runtime(backend, DTYPES[precision.name], config.attention_kernel.build(backend))
-
     optimizer = config.optimizer
     if optimizer.lr is None:
         optimizer = replace(optimizer, lr=optimizer.fine_tuning_lr if checkpoint else optimizer.pretraining_lr)
@@ -115,7 +137,7 @@ def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process
         optimizer=optimizer,
         data=data,
     )
-    return Job(resolved, architecture, checkpoint, tokenizer, columns, task, examples, runtime, model, loaded)
+    return Job(resolved, architecture, checkpoint, tokenizer, columns, task, train, runtime, model, loaded)
 
 
 def _choose_backend(choice: BackendConfig | Auto, registry: Registry) -> BackendConfig:
@@ -130,19 +152,10 @@ def _choose_backend(choice: BackendConfig | Auto, registry: Registry) -> Backend
     return choice
 
 
-def _examples(task: Task, table: Table, max_length: int) -> list[Example]:
-    examples = task.examples(table)
-    if cut := sum(example.truncated for example in examples):
-        log.warning(
-            f"{table.source}: {cut:,} of {len(examples):,} rows were cut to data.max_length={max_length} tokens."
-        )
-    return examples
-
-
 def _match(checkpoint: Checkpoint, architecture: ModelConfig, task: Task, trains: bool) -> dict[str, LazyTensor]:
     with torch.device("meta"):
         shapes = {name: tuple(value.shape) for name, value in architecture.build(task.output).named_parameters()}
-    found = match(architecture.keys(), checkpoint.tensors, shapes, same_head=task.inherits)
+    found = match(architecture.keys(task.output), checkpoint.tensors, shapes, same_head=task.inherits)
     if found.new and not trains:
         raise ZooError(
             f"The checkpoint has no such {task.config.name} head: {listed(found.new)} would be random. "
@@ -150,6 +163,6 @@ def _match(checkpoint: Checkpoint, architecture: ModelConfig, task: Task, trains
         )
     if found.new:
         log.info(f"New, to be trained: {listed(found.new)}.")
-    if found.left_behind:
+    if found.left_behind and trains:
         log.info(f"Left behind, from the checkpoint's own head: {listed(found.left_behind, limit=3)}.")
     return found.loaded

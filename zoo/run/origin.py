@@ -15,7 +15,8 @@ from zoo.errors import ZooError, listed
 from zoo.registry import Registry, sole
 
 
-def choose_model(choice: ModelConfig | Auto, checkpoint: Checkpoint | None, registry: Registry) -> ModelConfig:
+def choose_model(config: RunConfig, checkpoint: Checkpoint | None, registry: Registry) -> ModelConfig:
+    choice = config.model
     if checkpoint is None:
         if isinstance(choice, Auto):
             raise ZooError(
@@ -23,7 +24,7 @@ def choose_model(choice: ModelConfig | Auto, checkpoint: Checkpoint | None, regi
             )
         return choice
     family = type(choice) if isinstance(choice, ModelConfig) else _family(checkpoint, registry)
-    if family.model_type != checkpoint.config.get("model_type"):
+    if not family.reads(checkpoint.config.get("model_type")):
         raise ZooError(
             f"model={choice.name} is a {family.model_type}, but the checkpoint is a "
             f"{checkpoint.config.get('model_type')}. Leave model= out: a checkpoint supplies its architecture."
@@ -33,6 +34,10 @@ def choose_model(choice: ModelConfig | Auto, checkpoint: Checkpoint | None, regi
         return parse(family, {**stored, **choice.settings}, "model")
 
     preset = registry.get(ModelConfig, choice.name, "model")
+    if config.checkpoint == preset.pretrained:
+        # The entry's own weights: their config.json has the last word on whatever the user has not changed.
+        changed = {key: value for key, value in asdict(choice).items() if value != getattr(preset, key)}
+        return parse(family, {**stored, "name": choice.name, "pretrained": choice.pretrained, **changed}, "model")
     for field in family.stored_as:
         value = getattr(choice, field)
         if value == getattr(preset, field) != stored[field] and not field.endswith(("_dropout", "_std")):
@@ -46,7 +51,7 @@ def choose_model(choice: ModelConfig | Auto, checkpoint: Checkpoint | None, regi
 def _family(checkpoint: Checkpoint, registry: Registry) -> type[ModelConfig]:
     model_type = checkpoint.config.get("model_type")
     entries = registry.entries(ModelConfig)
-    if families := {type(entry.record): entry for entry in entries if entry.record.model_type == model_type}:
+    if families := {type(entry.record): entry for entry in entries if entry.record.reads(model_type)}:
         return type(sole(families.values(), f"The model type {model_type!r}"))
     known = listed(sorted({entry.record.model_type for entry in entries}), limit=20)
     raise ZooError(
@@ -56,16 +61,22 @@ def _family(checkpoint: Checkpoint, registry: Registry) -> type[ModelConfig]:
 
 
 def stored_head(
-    checkpoint: Checkpoint, manifest: Manifest | None, model: ModelConfig, registry: Registry
+    choice: HeadConfig | Auto, checkpoint: Checkpoint, manifest: Manifest | None, model: ModelConfig, registry: Registry
 ) -> HeadConfig | None:
-    """The head that the checkpoint was trained with, if it has one that is registered."""
+    """The head that the checkpoint was trained with, unless the user has chosen another."""
+    wanted = (
+        registry.records(HeadConfig) if isinstance(choice, Auto) else [registry.get(HeadConfig, choice.name, "head")]
+    )
     if manifest is not None:
-        return parse(
-            type(registry.get(HeadConfig, manifest.head.get("name", ""), "head")), manifest.head, "zoo.json: head"
-        )
-    for head in registry.records(HeadConfig):
-        if model.architectures.get(head.output_kind) in (checkpoint.config.get("architectures") or ()):
-            settings = head.recognize(checkpoint.config)
+        name = manifest.head.get("name", "")
+        if not isinstance(choice, Auto) and choice.name != name:
+            return None
+        return parse(type(registry.get(HeadConfig, name, "head")), manifest.head, "zoo.json: head")
+    declared = checkpoint.config.get("architectures") or ()
+    # Any checkpoint has hidden states, whatever it declares, so a head that reads only those is asked last.
+    for head in sorted(wanted, key=lambda head: head.output_kind == "hidden"):
+        if head.output_kind == "hidden" or model.architectures.get(head.output_kind) in declared:
+            settings = head.recognize(checkpoint)
             if settings is not None:
                 return parse(type(head), {**asdict(head), **settings}, "config.json: head")
     return None
@@ -74,7 +85,9 @@ def stored_head(
 def choose_head(
     choice: HeadConfig | Auto, stored: HeadConfig | None, model: ModelConfig, registry: Registry
 ) -> HeadConfig:
-    possible = listed(head.name for head in registry.records(HeadConfig) if head.output_kind in model.architectures)
+    possible = listed(
+        [head.name for head in registry.records(HeadConfig) if head.output_kind in model.architectures], 20
+    )
     if isinstance(choice, Auto):
         if stored is None:
             raise ZooError(
@@ -84,7 +97,8 @@ def choose_head(
         return parse(type(preset), {**asdict(preset), **choice.settings}, "head")
     if choice.output_kind not in model.architectures:
         raise ZooError(
-            f"head={choice.name} needs a {choice.output_kind} output, which a {model.model_type} model does not have. "
+            f"head={choice.name} needs a {choice.output_kind!r} output, which {model.model_type} lacks: "
+            f"it is {'a decoder' if model.causal else 'an encoder'} without that layer. "
             f"Choose from: {possible}."
         )
     return choice

@@ -16,10 +16,19 @@ from zoo.config.entries import Format
 from zoo.config.recipes import recipe_text
 from zoo.config.run import RunConfig
 from zoo.errors import ZooError, listed
+from zoo.run.job import Job
 
 _MARK = "# Written by zoo."
 _CONFIG, _METRICS, _RESULT, _MODEL = "config.yaml", "metrics.jsonl", "result.json", "model"
-_MODEL_FILES = {"config.json", "model.safetensors", *COMPANIONS}
+PREDICTIONS, EMBEDDINGS, REPORT, TENSORBOARD = (
+    "predictions.jsonl",
+    "embeddings.safetensors",
+    "report.html",
+    "tensorboard",
+)
+# What a run leaves once it is over.
+_FINAL = (_RESULT, PREDICTIONS, EMBEDDINGS, REPORT)
+_MODEL_FILES = {"config.json", "model.safetensors", *(name.partition("/")[0] for name in COMPANIONS)}
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class Result:
     tokens: int
     seconds: float
     peak_memory_bytes: int
+    truncated_rows: int
+    out: str
 
 
 class Output:
@@ -41,19 +52,17 @@ class Output:
     def _check(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise ZooError(f"out={self.path} is a file. Name a folder.")
-        present = [name for name in (_CONFIG, _METRICS, _RESULT, _MODEL) if (self.path / name).exists()]
-        if not present:
-            return
+        present = [name for name in (_CONFIG, _METRICS, _MODEL, *_FINAL) if (self.path / name).exists()]
+        ours = _CONFIG in present and (self.path / _CONFIG).read_bytes().startswith(_MARK.encode())
         foreign = (
-            [] if _CONFIG in present and (self.path / _CONFIG).read_bytes().startswith(_MARK.encode()) else present
+            [path for path in (self.path / _MODEL).glob("*") if path.name not in _MODEL_FILES] if ours else present
         )
-        foreign = foreign or [path for path in (self.path / _MODEL).glob("*") if path.name not in _MODEL_FILES]
-        if _MODEL in present and not self._trains:
-            raise ZooError(f"{self.path} holds a training run, whose record would be lost. Choose another out=.")
-        if (_RESULT in present or _MODEL in present) and not self._overwrite and foreign is not present:
-            raise ZooError(f"{self.path} holds a finished run. Choose another out=, or set overwrite=true.")
         if foreign:
             raise ZooError(f"{self.path} holds {listed(foreign)}, which zoo did not write. Choose another out=.")
+        if _MODEL in present and not self._trains:
+            raise ZooError(f"{self.path} holds a training run, whose record would be lost. Choose another out=.")
+        if {_MODEL, *_FINAL} & {*present} and not self._overwrite:
+            raise ZooError(f"{self.path} holds a finished run. Choose another out=, or set overwrite=true.")
 
     @contextmanager
     def claim(self, config: RunConfig) -> Iterator[None]:
@@ -67,11 +76,12 @@ class Output:
         try:
             self._check()
             values = {**config.as_dict(), "overwrite": False}
-            (self.path / _RESULT).unlink(missing_ok=True)
-            self._write(
+            for path in (*(self.path / name for name in _FINAL), *self.path.glob(f"{TENSORBOARD}/events.out.*.zoo")):
+                path.unlink(missing_ok=True)
+            self.write(
                 _CONFIG, f"{_MARK} To repeat the run, give this file as recipe= with a new out=.\n{recipe_text(values)}"
             )
-            self._write(_METRICS, "")
+            (self.path / _METRICS).unlink(missing_ok=True)
             yield
         finally:
             lock.release()
@@ -80,14 +90,17 @@ class Output:
         with (self.path / _METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
 
-    def save_model(self, checkpoint: Checkpoint, writer: Format) -> Path:
+    def save_model(self, checkpoint: Checkpoint, writer: Format) -> None:
         with atomically(self.path / _MODEL) as staged:
             writer.write(checkpoint, staged)
-        return self.path / _MODEL
 
-    def finish(self, result: Result) -> None:
-        self._write(_RESULT, json.dumps(asdict(result), indent=2) + "\n")
+    def finish(
+        self, job: Job, metrics: dict[str, float], *, steps: int, tokens: int, seconds: float, truncated: int
+    ) -> Result:
+        result = Result(metrics, steps, tokens, seconds, job.runtime.backend.peak_memory(), truncated, str(self.path))
+        self.write(_RESULT, json.dumps(asdict(result), indent=2) + "\n")
+        return result
 
-    def _write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str) -> None:
         with atomically(self.path / name) as staged:
             staged.write_text(text, encoding="utf-8")

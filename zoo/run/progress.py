@@ -9,16 +9,17 @@ from datetime import timedelta
 _SECONDS_BETWEEN_LINES = 10
 
 # Takes the units done so far, the tokens per second, and the latest loss.
-Report = Callable[[int, float, float], None]
+Report = Callable[[int, float, float | None], None]
 
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Report]:
     started = time.perf_counter()
 
-    def status(done: int, speed: float, loss: float) -> str:
+    def status(done: int, speed: float, loss: float | None) -> str:
         left = timedelta(seconds=round((time.perf_counter() - started) * (total - done) / done))
-        return f"{done}/{total}  loss {loss:.4f}  {speed:,.0f} tokens/s  {left} left"
+        shown = "" if loss is None else f"  loss {loss:.4f}"
+        return f"{done}/{total}{shown}  {speed:,.0f} tokens/s  {left} left"
 
     if sys.stderr.isatty():
         from rich.console import Console
@@ -34,7 +35,7 @@ def progress(title: str, total: int) -> Iterator[Report]:
 
     due = started
 
-    def print_line(done: int, speed: float, loss: float) -> None:
+    def print_line(done: int, speed: float, loss: float | None) -> None:
         nonlocal due
         if time.perf_counter() >= due or done == total:
             due = time.perf_counter() + _SECONDS_BETWEEN_LINES

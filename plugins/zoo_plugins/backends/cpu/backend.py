@@ -62,13 +62,13 @@ class CpuBackend(Backend):
         dtype = q.dtype
         if k.shape[2] < _QUERY_BLOCK or not self.is_fast_at(dtype):
             # oneDNN generates code for each new shape of a bf16 product, which costs more than a short row saves.
-            q, k, v = (x.to(torch.float32, memory_format=torch.contiguous_format) for x in (q, k, v))
+            q, k, v = q.float(), k.float(), v.float()
         if not options.dropout:
             return super().attend(q, k, v, rectangle, options).to(dtype)
 
         # With dropout torch has no fused kernel here. Blocks of queries at least skip the keys that lie ahead of them.
-        mask = rectangle.mask(options.causal, q)
-        if mask is None or not (options.causal and rectangle.aligned) or q.shape[2] <= _QUERY_BLOCK:
+        mask = rectangle.mask(options, q)
+        if mask is None or not rectangle.is_triangular(options) or q.shape[2] <= _QUERY_BLOCK:
             return masked_attention(q, k, v, mask, options).to(dtype)
         k, v = k.contiguous(), v.contiguous()
         blocks, end = [], 0

@@ -38,6 +38,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     folder.mkdir()
     config = json.dumps(checkpoint.config, indent=2, ensure_ascii=False) + "\n"
     for name, text in {**checkpoint.files, "config.json": config}.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     _write_tensors(checkpoint.tensors, folder / WEIGHTS)
 

@@ -1,47 +1,68 @@
 """Each window is a row of its own, so neither attention nor the loss crosses from one into the next."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.api import Output, ZooError
-from zoo.data import Example, Table
-from zoo.nn import Batch, Outcome, Packed, Task, TaskSetup, VocabularyReadout
-from zoo_plugins.heads.lm import Lm
+from zoo.api import HeadConfig, Output
+from zoo.data import Example, Table, by_row
+from zoo.nn import Batch, Outcome, Packed, Rows, Task, TaskSetup, VocabularyReadout
+
+
+def perplexity(loss: float) -> float:
+    return math.exp(min(loss, 700))
 
 
 class LanguageModelling(Task):
-    output = Output("vocabulary")
+    output = Output("next_token")
 
-    def __init__(self, config: Lm, setup: TaskSetup) -> None:
-        self.config, self._setup, self.inherits = config, setup, setup.stored is not None
+    def __init__(self, config: HeadConfig, setup: TaskSetup) -> None:
+        self.config, self.setup, self.inherits = config, setup, setup.stored is not None
 
-    def examples(self, table: Table) -> list[Example]:
+    def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
         """A table's rows are documents, each closed with the end token. A plain text file is taken as it is."""
-        tokenizer, width = self._setup.tokenizer, self._setup.max_length
-        documents = table.texts("text" if table.plain else self._setup.columns.texts(table, pair=False)[0])
-        end = tokenizer.token_id("eos_token") if not table.plain and isinstance(documents[0], str) else None
+        tokenizer, width = self.setup.tokenizer, self.setup.max_length
+        documents = table.texts(self.setup.columns.texts(table, pair=False)[0])
+        ready = isinstance(documents[0], np.ndarray)
+        frame, end = (
+            None if ready else tokenizer.frame(1),
+            None if ready or table.plain else tokenizer.token_id("eos_token"),
+        )
         windows = []
-        for ids in tokenizer.encode_documents(documents):
-            closed = ids if end is None else np.append(ids, np.int32(end))
-            windows += [Example(closed[start : start + width]) for start in range(0, len(closed), width)]
+        for row, ids in enumerate(tokenizer.encode_documents(documents)):
+            ids = ids if frame is None else frame.around(ids)[0]
+            ids = ids if end is None or end in ids[-1:] else np.append(ids, np.int32(end))
+            windows += [Example(ids[start : start + width], row=row) for start in range(0, len(ids), width)]
         # A window's first token is never a target.
-        if not (windows := [window for window in windows if len(window.ids) > 1]):
-            raise ZooError(
-                f"{table.source} gives no window of two tokens. Use longer text, and data.max_length=2 or more."
-            )
-        return windows
+        return [window for window in windows if len(window.ids) > 1]
 
     def batch(self, examples: Sequence[Example], random: np.random.Generator) -> Batch:
+        # All tokens are wanted, even the last, which keeps the causal mask a plain triangle.
         tokens = Packed.of(examples)
         sources = torch.from_numpy(np.delete(np.arange(len(tokens.ids)), tokens.lasts))
         return Batch(tokens, {"sources": sources, "next": tokens.ids[sources + 1]}, {"lm": len(sources)})
 
     def forward(self, readout: nn.Module, hidden: Tensor, batch: Batch) -> Outcome:
         assert isinstance(readout, VocabularyReadout)
-        return Outcome({"lm": readout.loss(hidden.index_select(0, batch.targets["sources"]), batch.targets["next"])})
+        loss, each = readout.loss(hidden.index_select(0, batch.targets["sources"]), batch.targets["next"])
+        return Outcome({"lm": loss}, each.split((batch.tokens.lengths - 1).tolist()))
 
-    def metrics(self, loss: float, examples: Sequence[Example], rows: Sequence[np.ndarray]) -> dict[str, float]:
-        return {"perplexity": float(np.exp(min(loss, 700)))}
+    def metrics(self, losses: Mapping[str, float], examples: Sequence[Example], rows: Rows) -> dict[str, float]:
+        return {"perplexity": perplexity(losses[self.config.name])}
+
+    def predictions(self, table: Table, examples: Sequence[Example], rows: Rows) -> Iterator[dict[str, Any]]:
+        """How likely each text is. One too short to have a target gets nulls."""
+        losses = {
+            windows[0][0].row: np.concatenate([each for _, each in windows]) for windows in by_row(examples, rows)
+        }
+        for row in range(len(table)):
+            loss = float(losses[row].mean()) if row in losses else None
+            yield {
+                "loss": loss,
+                "perplexity": None if loss is None else perplexity(loss),
+                "targets": len(losses.get(row, ())),
+            }

@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from zoo.api import Activation, Count, ModelConfig, Output, Positive, Rate, Register, Steps, hookimpl, record
+from zoo.api import (
+    Activation,
+    Count,
+    ModelConfig,
+    Output,
+    Positive,
+    Rate,
+    Register,
+    Steps,
+    architectures,
+    hookimpl,
+    record,
+)
+from zoo.api import Pooling as Pooling
+from zoo.api import ZooError as ZooError
 
 if TYPE_CHECKING:
     from zoo.checkpoint import KeyTable
     from zoo.nn import Model
 
+# The model type of a BERT whose masked-token head has no transform, which transformers cannot express.
+_WITHOUT_TRANSFORM = "bert-without-mlm-transform"
+
 
 @record
-class Bert(ModelConfig):
-    model_type = "bert"
+class Encoder(ModelConfig):
+    """What BERT shares with RoBERTa."""
+
     causal = False
-    architectures = {"sequence": "BertForSequenceClassification"}
     stored_as = {
         "vocab_size": "vocab_size",
         "hidden_size": "hidden_size",
@@ -32,7 +49,7 @@ class Bert(ModelConfig):
         "attention_dropout": "attention_probs_dropout_prob",
         "classifier_dropout": "classifier_dropout",
     }
-    fixed = {"position_embedding_type": "absolute", "is_decoder": False}
+    fixed = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
 
     vocab_size: Count = 30522
     hidden_size: Count = 768
@@ -49,15 +66,44 @@ class Bert(ModelConfig):
     # None means `hidden_dropout`.
     classifier_dropout: Rate | None = None
 
+    @property
+    def score_dropout(self) -> float:
+        return self.hidden_dropout if self.classifier_dropout is None else self.classifier_dropout
+
+
+@record
+class Bert(Encoder):
+    """The last five fields are the options of Graphcore's PopART BERT."""
+
+    model_type = "bert"
+    architectures = architectures("Bert", "masked", "next_sentence", "pretraining")
+    stored_as = {**Encoder.stored_as, **{key: key for key in ("attention_bias", "mlm_bias", "mlm_transform")}}
+
+    attention_bias: bool = True
+    mlm_bias: bool = True
+    mlm_transform: bool = True
+    # Three layers in memory for queries, keys and values. It changes neither results nor checkpoints.
+    split_qkv: bool = False
+    # False stops the gradient at the word lookup. The table still learns through the masked-token projection.
+    update_embedding_dict: bool = True
+
+    @classmethod
+    def reads(cls, model_type: object) -> bool:
+        return model_type in (cls.model_type, _WITHOUT_TRANSFORM)
+
+    def stored_config(self, output: Output) -> dict[str, Any]:
+        foreign = not self.mlm_transform and output.kind in ("masked", "pretraining")
+        return super().stored_config(output) | ({"model_type": _WITHOUT_TRANSFORM} if foreign else {})
+
     def build(self, output: Output) -> Model:
         from zoo_plugins.models.bert.model import build
 
         return build(self, output)
 
-    def keys(self) -> KeyTable:
-        from zoo_plugins.models.bert.keys import KEYS
+    def keys(self, output: Output) -> KeyTable:
+        from zoo_plugins.models.bert.keys import key_table
 
-        return KEYS
+        return key_table(self, output)
 
 
 @hookimpl

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from zoo.api import Activation, Count, ModelConfig, Output, Positive, Rate, Register, hookimpl, record
+from zoo.api import Activation, Count, ModelConfig, Output, Positive, Rate, Register, architectures, hookimpl, record
 
 if TYPE_CHECKING:
     from zoo.checkpoint import KeyTable
     from zoo.nn import Model
 
 
+# Size, layers, hidden size, heads.
+_CEREBRAS_SIZES = [("111M", 10, 768, 12), ("256M", 14, 1088, 17), ("590M", 18, 1536, 12), ("1.3B", 24, 2048, 16)]
+_CEREBRAS_SIZES += [("2.7B", 32, 2560, 32), ("6.7B", 32, 4096, 32), ("13B", 40, 5120, 40)]
+# The paper's 24 heads for xl and hidden size of 5140 for 13b do not divide evenly, so these have 16 and 5120.
+_GPT3_SIZES = [("small", 12, 768, 12), ("medium", 24, 1024, 16), ("large", 24, 1536, 16), ("xl", 24, 2048, 16)]
+_GPT3_SIZES += [("2.7b", 32, 2560, 32), ("6.7b", 32, 4096, 32), ("13b", 40, 5120, 40), ("175b", 96, 12288, 96)]
+
+
 @record
 class Gpt2(ModelConfig):
     model_type = "gpt2"
     causal = True
-    architectures = {"sequence": "GPT2ForSequenceClassification", "vocabulary": "GPT2LMHeadModel"}
+    architectures = architectures("GPT2") | {"next_token": "GPT2LMHeadModel"}
     stored_as = {
         "vocab_size": "vocab_size",
         "hidden_size": "n_embd",
@@ -30,6 +38,7 @@ class Gpt2(ModelConfig):
         "embedding_dropout": "embd_pdrop",
         "hidden_dropout": "resid_pdrop",
         "attention_dropout": "attn_pdrop",
+        "token_dropout": "classifier_dropout",
     }
     fixed = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "reorder_and_upcast_attn": False}
 
@@ -46,16 +55,17 @@ class Gpt2(ModelConfig):
     embedding_dropout: Rate = 0.1
     hidden_dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
+    token_dropout: Rate = 0.1
 
     def build(self, output: Output) -> Model:
         from zoo_plugins.models.gpt2.model import build
 
         return build(self, output)
 
-    def keys(self) -> KeyTable:
+    def keys(self, output: Output) -> KeyTable:
         from zoo_plugins.models.gpt2.keys import key_table
 
-        return key_table(self.tied)
+        return key_table(self, output)
 
 
 @hookimpl
@@ -71,3 +81,23 @@ def zoo_models(register: Register[ModelConfig]) -> None:
     ):
         model = Gpt2(pretrained=f"{owner}/{name}", hidden_size=hidden, num_layers=layers, num_heads=hidden // 64)
         register(name, model, f"GPT-2 with {layers} layers and {size} parameters, English")
+
+    for size, layers, hidden, heads in _CEREBRAS_SIZES:
+        model = Gpt2(
+            pretrained=f"cerebras/Cerebras-GPT-{size}",
+            hidden_size=hidden,
+            num_layers=layers,
+            num_heads=heads,
+            ffn_size=4 * hidden,
+            max_positions=2048,
+            activation="gelu",
+            embedding_dropout=0,
+            hidden_dropout=0,
+            attention_dropout=0,
+        )
+        register(
+            f"cerebras-gpt-{size.lower()}", model, f"Cerebras-GPT with {layers} layers and {size} parameters, English"
+        )
+    for size, layers, hidden, heads in _GPT3_SIZES:
+        model = Gpt2(hidden_size=hidden, num_layers=layers, num_heads=heads, max_positions=2048)
+        register(f"gpt3-{size}", model, f"A GPT-3 size with {layers} layers, dense attention and no weights")

@@ -1,9 +1,11 @@
 """GPT-2's tensors as transformers names them. Its blocks store their matrices as [in, out]."""
 
+from zoo.api import Output
 from zoo.checkpoint import FoldedBias, Key, KeyTable
+from zoo_plugins.models.gpt2 import Gpt2
 
 
-def key_table(tied: bool) -> KeyTable:
+def key_table(config: Gpt2, output: Output) -> KeyTable:
     return KeyTable(
         prefix="transformer.",
         keys=[
@@ -15,12 +17,14 @@ def key_table(tied: bool) -> KeyTable:
             Key("blocks.{n}.feed_forward_norm", "transformer.h.{n}.ln_2"),
             Key("blocks.{n}.feed_forward.up", "transformer.h.{n}.mlp.c_fc", transposed=True),
             Key("blocks.{n}.feed_forward.down", "transformer.h.{n}.mlp.c_proj", transposed=True),
-            Key("readout.norm", "transformer.ln_f"),
-            Key("readout.projection", "lm_head", part="head"),
+            Key("norm", "transformer.ln_f"),
+            Key("readout", "lm_head", part="optional"),
             Key("readout.score", "score", part="head"),
+            Key("readout.token", "classifier", part="head"),
+            Key("readout.span", "qa_outputs", part="optional"),
         ],
-        heads=["lm_head", "score", "classifier", "qa_outputs", "multiple_choice_head.summary"],
+        other_heads=["multiple_choice_head.summary"],
         buffers=[".attn.bias", ".attn.masked_bias"],
-        tied={"lm_head.weight": "transformer.wte.weight"} if tied else {},
-        folds=[FoldedBias("readout.score", "readout.norm")],
+        tied={"lm_head.weight": "transformer.wte.weight"} if config.tied else {},
+        folds=[FoldedBias("readout.score", "norm")],
     )

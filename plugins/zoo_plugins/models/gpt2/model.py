@@ -2,18 +2,20 @@
 
 from torch import Tensor, nn
 
-from zoo.api import Output
+from zoo.api import Output, ZooError
 from zoo.nn import (
     Attention,
     Dropout,
     Embedding,
     FeedForward,
     LayerNorm,
+    Linear,
     Model,
     Packed,
-    ScoreReadout,
+    PreNormBlock,
     Stage,
     VocabularyReadout,
+    chain,
 )
 from zoo_plugins.models.gpt2 import Gpt2
 
@@ -29,31 +31,35 @@ class Embeddings(Stage):
         return self.dropout(self.words(ids) + self.positions(batch.positions))
 
 
-class Block(Stage):
-    narrows = True
+def block(config: Gpt2) -> Stage:
+    size, std = config.hidden_size, config.init_std
+    out_std = std / (2 * config.num_layers) ** 0.5
+    return PreNormBlock(
+        Attention(size, config.num_heads, causal=True, dropout=config.attention_dropout, std=std, out_std=out_std),
+        FeedForward(size, config.ffn_size or 4 * size, config.activation, std=std, out_std=out_std),
+        norms=(LayerNorm(size, config.norm_eps), LayerNorm(size, config.norm_eps)),
+        dropouts=(config.hidden_dropout, config.hidden_dropout),
+    )
 
-    def __init__(self, config: Gpt2) -> None:
-        super().__init__()
-        size, std = config.hidden_size, config.init_std
-        out_std = std / (2 * config.num_layers) ** 0.5
-        self.attention_norm = LayerNorm(size, config.norm_eps)
-        self.attention = Attention(
-            size, config.num_heads, causal=True, dropout=config.attention_dropout, std=std, out_std=out_std
-        )
-        self.feed_forward_norm = LayerNorm(size, config.norm_eps)
-        self.feed_forward = FeedForward(size, config.ffn_size or 4 * size, config.activation, std=std, out_std=out_std)
-        self.dropout = Dropout(config.hidden_dropout)
 
-    def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = batch.narrow(x) + self.dropout(self.attention(self.attention_norm(x), batch))
-        return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
+def readout(config: Gpt2, output: Output, words: Embedding) -> nn.Module:
+    size, std = config.hidden_size, config.init_std
+    match output.kind:
+        case "next_token":
+            return VocabularyReadout(words.weight, std=std, tied=config.tied)
+        case "sequence":
+            # The bias is saved through the pseudo-inverse of the matrix, which must be well conditioned.
+            if output.bias and 2 * output.size > size:
+                raise ZooError(f"A score bias can be saved for at most {size // 2} labels. Set head.bias=false.")
+            return chain(score=Linear(size, output.size, std=std, bias=output.bias))
+        case "token":
+            return chain(dropout=Dropout(config.token_dropout), token=Linear(size, output.size, std=std))
+        case "span":
+            return chain(span=Linear(size, 2, std=std))
+    return nn.Identity()
 
 
 def build(config: Gpt2, output: Output) -> Model:
     embeddings, norm = Embeddings(config), LayerNorm(config.hidden_size, config.norm_eps)
-    readout: nn.Module
-    if output.kind == "vocabulary":
-        readout = VocabularyReadout(norm, embeddings.words.weight, tied=config.tied, std=config.init_std)
-    else:
-        readout = ScoreReadout(norm, config.hidden_size, output.size, bias=output.bias, std=config.init_std)
-    return Model(embeddings, [Block(config) for _ in range(config.num_layers)], readout)
+    blocks = [block(config) for _ in range(config.num_layers)]
+    return Model(embeddings, blocks, readout(config, output, embeddings.words), norm)

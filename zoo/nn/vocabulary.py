@@ -1,0 +1,126 @@
+"""Scores over the vocabulary, and their loss without ever holding all of them."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from zoo.nn.linear import Products, cut_normal_
+
+# Logits exist for about this many values at a time, and their softmax runs on slices that fit a CPU's cache.
+_CHUNK_VALUES, _SLICE_VALUES = 1 << 25, 1 << 19
+
+
+class VocabularyReadout(nn.Module):
+    """`transform`, then the product with `weight` [V, H]: the word `table` itself if `tied`, else one of its shape."""
+
+    products: Products | None = None
+    compute_type = torch.float32
+
+    def __init__(
+        self,
+        table: nn.Parameter,
+        *,
+        std: float,
+        tied: bool = True,
+        bias: bool = False,
+        transform: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.std = std
+        self.transform = transform or nn.Identity()
+        self.weight = table if tied else nn.Parameter(torch.empty(table.shape))
+        self.bias = nn.Parameter(torch.empty(len(table))) if bias else None
+        self._lowered: tuple[Tensor, Tensor | None] | None = None
+
+    def reset_parameters(self) -> None:
+        cut_normal_(self.weight, self.std)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def train(self, mode: bool = True) -> Self:
+        self._lowered = None
+        return super().train(mode)
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> Tensor:
+        """All the logits, [rows, V], for inference. In 16 bits each row is off by a constant."""
+        products = self.products or Products()
+        return products.forward(self.transform(x).to(self.compute_type), *self._operands()).float()
+
+    def loss(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The summed cross-entropy, and each target's share of it, which carries no gradient."""
+        how = self.products or Products(), self._operands(), torch.is_grad_enabled()
+        return _CrossEntropy.apply(self.transform(x), self.weight, self.bias, targets, *how)
+
+    @torch.no_grad()
+    def _operands(self) -> tuple[Tensor, Tensor | None]:
+        """The weight and the bias in the compute type. Outside training they are kept from call to call."""
+        if self.compute_type == self.weight.dtype:
+            return self.weight, self.bias
+        # Rows of a trained table share a large offset, which 16 bits round badly and the softmax ignores.
+        lowered = self._lowered or (
+            torch.sub(self.weight, self.weight.mean(0), out=torch.empty_like(self.weight, dtype=self.compute_type)),
+            None if self.bias is None else self.bias.to(self.compute_type),
+        )
+        self._lowered = None if self.training else lowered
+        return lowered
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Projection, loss and all gradients, chunk by chunk in the forward pass.
+
+    The weight and the bias are inputs only to receive their gradients; `operands` are their values.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        _weight: Tensor,
+        _bias: Tensor | None,
+        targets: Tensor,
+        products: Products,
+        operands: tuple[Tensor, Tensor | None],
+        training: bool,
+    ) -> tuple[Tensor, Tensor]:
+        table, bias = operands
+        for_input, for_table, for_bias = (training and needed for needed in ctx.needs_input_grad[:3])
+        losses, input_grads, table_grad, bias_grad = [], [], None, None
+        chunks = max(1, -(-len(x) * len(table) // _CHUNK_VALUES))
+        for rows, wanted in zip(x.to(table.dtype).chunk(chunks), targets.chunk(chunks), strict=True):
+            logits = products.forward(rows, table, bias)
+            losses += _losses_(logits, wanted, leave_gradient=training)
+            if for_input:
+                input_grads.append(products.input_grad(logits, table))
+            if for_table:
+                table_grad = _sum(table_grad, products.weight_grad(logits, rows))
+            if for_bias:
+                bias_grad = _sum(bias_grad, logits.sum(0))
+        ctx.grads = [torch.cat(input_grads).to(x.dtype) if for_input else None, table_grad, bias_grad]
+        each = torch.cat(losses)
+        ctx.mark_non_differentiable(each)
+        return each.sum(), each
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _each: Tensor) -> tuple[Tensor | None, ...]:
+        grads = ctx.grads
+        del ctx.grads  # They are scaled in place, so they serve once.
+        return *(None if part is None else part.mul_(grad) for part in grads), None, None, None, None
+
+
+def _sum(total: Tensor | None, part: Tensor) -> Tensor:
+    return part.float() if total is None else total.add_(part)
+
+
+def _losses_(logits: Tensor, targets: Tensor, *, leave_gradient: bool) -> list[Tensor]:
+    """The losses of logits [rows, V], in fp32. The logits are overwritten with their gradient if asked."""
+    rows = max(1, _SLICE_VALUES // logits.shape[1] if logits.is_cpu else len(logits))
+    losses = []
+    for part, wanted in zip(logits.split(rows), targets[:, None].split(rows), strict=True):
+        log_probabilities = part.float().log_softmax(-1)
+        chosen = log_probabilities.gather(1, wanted)
+        losses.append(-chosen[:, 0])
+        if leave_gradient:
+            part.copy_(log_probabilities.exp_().scatter_(1, wanted, chosen.expm1()))
+    return losses
