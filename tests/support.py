@@ -213,9 +213,11 @@ def gradients(job, rows=None, step=1):
 
 
 def reference_gradients(model):
-    """Under stored names, which a bare backbone's lack the prefix of."""
+    """Under stored names. A bare backbone's lack the prefix, and a tied table is stored as the embedding."""
     prefix = f"{model.base_model_prefix}." if model.base_model is model else ""
-    return {prefix + name: parameter.grad for name, parameter in model.named_parameters() if parameter.grad is not None}
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    names |= {p: name for name, p in model.named_parameters(remove_duplicate=False) if "word_embeddings" in name}
+    return {prefix + name: parameter.grad for parameter, name in names.items() if parameter.grad is not None}
 
 
 def logits(job):

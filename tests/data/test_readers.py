@@ -3,7 +3,7 @@ import io
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from zoo.data import Columns, Table, format_of, read_tables
@@ -66,6 +66,8 @@ def test_a_single_column_with_commas_in_a_tsv_stays_whole():
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
 @given(texts=st.lists(st.text('ab ,;\t"\n\u2028é', max_size=8).map("x{}y".format), min_size=1, max_size=6))
 def test_what_a_spreadsheet_writes_is_read_back(separator, texts):
+    # A quoted cell with both a tab and a line break can be, byte for byte, two rows with bare quotes.
+    assume(separator != "\t" or not any("\t" in text and "\n" in text for text in texts))
     file = io.StringIO()
     csv.writer(file, delimiter=separator).writerows([("text", "label"), *((text, "1") for text in texts)])
     assert read("a.csv", file.getvalue()).columns["text"] == texts

@@ -29,7 +29,7 @@ def test_kernels_equal_attention_on_each_row_alone(config, rate, lengths, causal
     if share:
         chosen = np.random.default_rng(0).random(sum(lengths)) < share
         chosen[-1] = True
-        batch = batch.wanting(np.flatnonzero(chosen)).final
+        batch = batch.wanting([np.flatnonzero(row) for row in np.split(chosen, batch.starts[1:])]).final
     q, k, v = tensors = [torch.randn(sum(lengths), 2, 4, requires_grad=True) for _ in range(3)]
     actual = config.build(BACKEND)(batch.narrow(q), k, v, batch, AttentionOptions(causal, 0.7, rate))
     rows = zip(*(x.transpose(0, 1).split(lengths, 1) for x in tensors), strict=True)

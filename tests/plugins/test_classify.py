@@ -46,7 +46,7 @@ def test_a_trained_head_is_kept_replaced_or_refused_by_its_labels():
     assert job("checkpoint=reference", f"data.train={labelled('good', 'bad')}").task.inherits
     assert not job("checkpoint=reference", f"data.train={labelled('cat', 'dog')}").task.inherits
     with pytest.raises(ZooError, match="line 2: the label 'god'"):
-        job("checkpoint=reference", f"data.train={labelled('good', 'god')}")
+        targets("checkpoint=reference", f"data.train={labelled('good', 'god')}", trains=True)
     with pytest.raises(ZooError, match="would be random"):
         targets("checkpoint=reference", f"data.eval={labelled('good')}", "head.labels=[good,fair,bad]")
 

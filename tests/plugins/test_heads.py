@@ -125,7 +125,7 @@ def test_a_conll_line_without_its_tag_is_named():
 @pytest.mark.parametrize("answers", [["Eiffel Tower", "a tower, tower"], [""]])
 def test_answers_are_scored_as_squad_scores_them(predicted, answers):
     theirs = squad({"id": "1", "prediction_text": predicted}, {"id": "1", "answers": {"text": answers}})
-    assert score(predicted, answers) == pytest.approx((theirs["exact_match"] / 100, theirs["f1"] / 100))
+    assert score(predicted, answers) == pytest.approx([float(theirs[name]) / 100 for name in ("exact_match", "f1")])
 
 
 @pytest.mark.parametrize("model", ["bert-tiny", "gpt2-tiny"])
@@ -266,7 +266,7 @@ def test_embeddings_follow_a_sentence_transformers_folder(flag, pool):
     )
     actual = torch.tensor(load_file("out/embeddings.safetensors")["embeddings"])
     assert_close(actual, torch.nn.functional.normalize(expected) if normalizes else expected)
-    assert result.truncated_rows == 2
+    assert result.truncated_rows == sum(len(text) > 10 for text in TEXTS)
     assert support.read_rows("out/predictions.jsonl") == [{"embedding": row} for row in range(len(TEXTS))]
 
 

@@ -1,5 +1,7 @@
 """BERT's PopART options and optimizers, on the grids and within the limits of Graphcore's own tests."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -78,6 +80,8 @@ def prepared(head, sizes, *overrides):
     tokens = Packed.of([example])
     tokens.positions.copy_(torch.tensor(random.integers(128, size=128)))
     ours.load()
+    # Without a mask, transformers would take each step back in the positions for the start of another row.
+    model.forward = partial(model.forward, attention_mask=torch.ones(1, 128))
     return model, ours, tokens, support.inputs(example) | {"position_ids": tokens.positions[None]}
 
 

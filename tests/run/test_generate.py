@@ -47,8 +47,8 @@ def test_greedy_batches_equal_transformers_on_each_prompt_alone(family):
 
 
 def test_streaming_holds_back_a_stop_text():
-    whole = expected_reply(ascii_reference("llama"), PROMPTS[1])
-    stop, model = whole[9:12], load()
+    whole = expected_reply(ascii_reference("qwen3"), PROMPTS[1])
+    stop, model = max((whole[start : start + 3] for start in range(len(whole) - 2)), key=whole.index), load()
     pieces = list(model.stream(PROMPTS[1], max_new_tokens=20, stop=[stop, whole[2:4] + "never"]))
     assert "".join(pieces) == whole[: whole.index(stop)]
     assert len(pieces) > 2

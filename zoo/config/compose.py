@@ -5,16 +5,13 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from datetime import datetime
+from dataclasses import replace
 from pathlib import Path
-from secrets import token_hex
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import hydra
 from hydra._internal.utils import get_args_parser
-from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
@@ -22,8 +19,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from zoo.config.entries import Recipe
 from zoo.config.overrides import prepare
-from zoo.config.recipes import escaped, read_recipe, split_options
-from zoo.config.run import PLUGIN_GROUPS, RunConfig, Settings
+from zoo.config.recipes import escaped, split_options
+from zoo.config.run import RunConfig
+from zoo.config.store import fill_store
 from zoo.config.validate import validate
 from zoo.errors import ZooError, suggest
 from zoo.registry import Registry
@@ -89,29 +87,23 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
 
 def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
     """Put the registry's entries into Hydra's store, and return the overrides as Hydra should see them."""
-    store = ConfigStore.instance()
-    folder = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
-    store.store("settings", asdict(Settings(out=folder)), package="_global_")
-    for group, base in PLUGIN_GROUPS.items():
-        store.repo.pop(group, None)
-        for item in registry.records(base):
-            store.store(item.name, asdict(item), group)
-
-    recipes = {item.name: item.path for item in registry.records(Recipe)}
-    overrides = list(overrides)
-    selected = []
-    for index, override in enumerate(overrides):
+    files: dict[str, Path] = {}
+    named = []
+    for override in overrides:
         key, _, value = override.lstrip("+").partition("=")
-        if key == "recipe" and value.endswith((".yaml", ".yml")) and not (sweep and "," in value):
-            recipes["file"], overrides[index] = Path(value), "recipe=file"
-            selected.append("file")
-        elif key == "recipe":
-            selected += [registry.get(Recipe, name, "recipe").name for name in value.split(",") if name in recipes]
-    store.repo.pop("recipe", None)
-    for name, path in recipes.items():
-        # Only a recipe in use is read, so a plugin's broken file stops no other run.
-        store.store(name, read_recipe(path) if name in selected else {}, "recipe", package="_global_")
-    return prepare(overrides, registry, sweep=sweep)
+        if key == "recipe":
+            options = []
+            for option in value.split(",") if sweep else [value]:
+                if option.strip("'\"").endswith((".yaml", ".yml")):
+                    files[name := f"file{len(files)}"] = Path(option.strip("'\"")).expanduser()
+                    option = name
+                elif option in (item.name for item in registry.records(Recipe)):
+                    registry.get(Recipe, option, "recipe")  # Hydra would settle a clash silently.
+                options.append(option)
+            override = f"recipe={','.join(options)}"
+        named.append(override)
+    fill_store(registry, files)
+    return prepare(named, registry, sweep=sweep)
 
 
 def _validated(config: DictConfig, registry: Registry) -> RunConfig:

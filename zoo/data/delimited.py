@@ -82,12 +82,9 @@ def _separator(lines: list[str], usual: str) -> str:
         if not rows or len(rows[0].cells) < 2:
             return 0
         count = sum(len(row.cells) == len(rows[0].cells) for row in rows)
-        # A single column of text often holds commas. Its header would be taken for a title.
-        single_column = everything[0] != rows[0] and everything[0].cells[0].isidentifier() and count < len(rows)
-        single_column |= everything[0] != rows[0] and not all(
-            re.fullmatch(r"\w[\w .-]{0,30}", cell) for cell in rows[0].cells
+        return (
+            count if separator == usual or (2 * count > len(everything) and _is_header(rows[0], everything[0])) else 0
         )
-        return count if separator == usual or (2 * count > len(everything) and not single_column) else 0
 
     return max(usual + _SEPARATORS, key=lambda s: max(agreement(s, True), agreement(s, s != "\t")))
 
@@ -120,3 +117,9 @@ def _from_header(rows: Iterable[_Row]) -> list[_Row]:
             break
         del sample[0]
     return sample
+
+
+def _is_header(row: _Row, first: _Row) -> bool:
+    """A single column of text often holds commas, and then its own header looks like a title above the first row."""
+    under_name = row.line == first.line + 1 and first.cells[0].isidentifier() and first.cells[0].islower()
+    return row == first or (not under_name and all(re.fullmatch(r"[\w .-]{0,30}", cell) for cell in row.cells))

@@ -93,8 +93,10 @@ def _byte_pairs(files: Mapping[str, str], settings: Mapping[str, Any]) -> BaseTo
     ids, prefix_space = json.loads(files["vocab.json"]), settings.get("add_prefix_space", False)
     lines = [line for line in files["merges.txt"].split("\n") if line and not line.startswith("#version")]
     built = ByteLevelBPETokenizer(ids, [(left, right) for left, right in map(str.split, lines)], prefix_space)
-    built.add_special_tokens([AddedToken(token, lstrip=token == "<mask>") for token in USUAL_ROLES if token in ids])
-    if {"<s>", "</s>", "<mask>"} <= ids.keys() and not str(settings.get("tokenizer_class")).startswith("GPT2"):
+    roberta = {"<s>", "</s>", "<mask>"} <= ids.keys() and not str(settings.get("tokenizer_class")).startswith("GPT2")
+    special = ["<s>", "</s>", "<pad>", "<unk>", "<mask>"] if roberta else ["<|endoftext|>"]
+    built.add_special_tokens([AddedToken(token, lstrip=token == "<mask>") for token in special if token in ids])
+    if roberta:
         frame = ("</s>", ids["</s>"]), ("<s>", ids["<s>"])
         built.post_processor = processors.RobertaProcessing(*frame, add_prefix_space=prefix_space)
     return built

@@ -30,7 +30,7 @@ class Tag(Labelled):
         return Tagging(self, setup)
 
     def synthetic_row(self, words: list[str], label: int) -> dict[str, Any]:
-        return {"tokens": words, "tags": ["B-even" if word[-1] in "02468" else "O" for word in words]}
+        return {"tokens": words, "tags": ["B-first", *["O"] * (len(words) - 1)]}
 
 
 @hookimpl
