@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import support
+import zoo
 from support import assert_close, edit_json, job, reference, write_rows
 from zoo.errors import ZooError
 
@@ -136,3 +137,11 @@ def test_a_mistyped_folder_is_not_taken_for_a_hub_id():
     Path("runs").mkdir()
     with pytest.raises(ZooError, match="no file or folder 'runs/modle'"):
         load("checkpoint=runs/modle")
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("released/*")), ids=lambda folder: folder.name)
+def test_models_saved_by_a_release_still_give_the_same_predictions(folder):
+    """These folders are never rewritten. A new format version adds one."""
+    rows = support.read_rows(folder / "expected.jsonl")
+    for actual, expected in zip(zoo.load(folder / "model", precision="fp32").predict(rows), rows, strict=True):
+        assert actual["scores"] == pytest.approx(expected["scores"], abs=1e-5)

@@ -5,7 +5,8 @@ from torch.nn import functional
 
 from support import assert_close
 from zoo.nn import Linear, Products, VocabularyReadout, drop, vocabulary
-from zoo_plugins.backends.cpu.products import ONEDNN, Choices, widened
+from zoo_plugins.backends.cpu.choices import Choices
+from zoo_plugins.backends.cpu.products import ONEDNN, by_slabs, widened, with_few_rows
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -20,11 +21,13 @@ def seeded():
     ("products", "dtype", "tolerance"),
     [
         pytest.param(ONEDNN, torch.float32, 1e-5, marks=needs_onednn),
+        (with_few_rows(Products(), by_slabs), torch.float32, 1e-5),
         (Products(), torch.bfloat16, 0.02),
         (widened(Products()), torch.bfloat16, 0.02),
     ],
 )
-def test_products_agree_with_float64(products, dtype, tolerance, rows):
+def test_products_agree_with_float64(products, dtype, tolerance, rows, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     layer = Linear(24, 24, std=1).to(dtype)
     layer.products = products
     x, grad = torch.randn(rows, 24, dtype=dtype, requires_grad=True), torch.randn(rows, 24, dtype=dtype)
@@ -38,7 +41,7 @@ def test_products_agree_with_float64(products, dtype, tolerance, rows):
 
 
 def test_the_choice_of_products_is_measured_once_and_then_kept(monkeypatch, tmp_path):
-    monkeypatch.setattr("zoo_plugins.backends.cpu.products.user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr("zoo_plugins.backends.cpu.choices.user_cache_path", lambda name: tmp_path / name)
     first = Choices.for_this_machine()
     monkeypatch.setattr(Choices, "measured", None)
     assert Choices.for_this_machine() == first

@@ -11,6 +11,7 @@ from support import FAMILIES, REGISTRY, assert_close, inputs, job, reference, re
 from zoo.api import Format, HeadConfig, ModelConfig, ZooError
 from zoo.run.evaluate import run_all
 from zoo.run.saving import as_checkpoint
+from zoo_plugins.backends.cpu.choices import Choices
 
 PAIRS = sorted(
     {
@@ -159,7 +160,10 @@ def test_twenty_steps_follow_the_reference(family, head):
 
 
 @pytest.mark.parametrize(("family", "head"), SOME)
-def test_bf16_stays_near_fp32(family, head):
+@pytest.mark.parametrize("native", [False, True])
+def test_bf16_stays_near_fp32(family, head, native, monkeypatch):
+    """Both as on a processor with bf16 instructions and as on one without, whichever this is."""
+    monkeypatch.setattr(Choices, "for_this_machine", lambda: Choices({}, "slabs", native))
     reference(family, head)
     jobs = (job(*settings(head), "execution.micro_batch_size=4", f"precision={name}") for name in ("fp32", "bf16"))
     (loss, norm, exact), (low_loss, _, low) = map(support.gradients, jobs)

@@ -67,3 +67,12 @@ def test_the_api_evaluates_rows_as_the_command_does_a_file():
     expected = support.run_eval("checkpoint=reference", f"data.eval={support.write_rows()}").metrics
     model = zoo.load(Path("reference"), "precision=fp32", backend="cpu")
     assert model.evaluate(support.ROWS) == model.evaluate("rows.jsonl") == expected
+
+
+def test_the_second_text_of_a_pair_is_never_dropped():
+    reference("bert")
+    foreign = zoo.load("reference")
+    assert foreign.predict(["a"]) != foreign.predict([("a", "b")])
+    support.run_train("checkpoint=reference", f"data.train={support.write_rows()}")
+    with pytest.raises(zoo.ZooError, match="holds pairs of texts"):
+        zoo.load("out/model").predict([("a", "b")])

@@ -23,12 +23,11 @@ _PLAIN_TEMPLATE = (
 
 
 class Chat:
-    """A tokenizer that has no template is given a plain one, which is then saved with it."""
+    """`template` is the tokenizer's own, or a plain one if it has none."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        if tokenizer.chat_template is None:
-            starts_rows = tokenizer.backend.encode("").ids[:1] == [tokenizer.token_id("bos_token")]
-            tokenizer.chat_template = ("{{ bos_token }}" if starts_rows else "") + _PLAIN_TEMPLATE
+        starts_rows = tokenizer.backend.encode("").ids[:1] == [tokenizer.token_id("bos_token")]
+        self.template = tokenizer.chat_template or ("{{ bos_token }}" if starts_rows else "") + _PLAIN_TEMPLATE
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -39,16 +38,16 @@ class Chat:
             **tokenizer.special,
         }
         # Some templates mark the assistant's text with a tag of transformers' own, which renders as its content.
-        source = re.sub(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})", r"\1with\2", tokenizer.chat_template)
+        source = re.sub(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})", r"\1with\2", self.template)
         try:
-            self._template = environment.from_string(source)
+            self._compiled = environment.from_string(source)
         except TemplateError as error:
             raise ZooError(f"The checkpoint's chat template is not valid ({error}). Repair it.") from None
 
     def render(self, messages: Sequence[Message], *, reply: bool) -> str:
         """With `reply`, the text ends where the assistant's next message begins."""
         try:
-            return self._template.render(messages=messages, add_generation_prompt=reply)
+            return self._compiled.render(messages=messages, add_generation_prompt=reply)
         except Exception as error:  # A template is a program, and can fail in any way.
             raise ZooError(
                 f"The chat template failed: {error}. Check the roles and the order of the messages."

@@ -29,8 +29,13 @@ class Columns:
 
     def __init__(self, config: DataConfig, remembered: Mapping[str, str]) -> None:
         self._given = {role: name for role in ("text", "text_pair", "label") if (name := getattr(config, role))}
+        self._remembered = remembered
+        self.forget()
+
+    def forget(self) -> None:
+        """Let the next table be read as if it were the first."""
         # Role -> column, as first used.
-        self.used = dict(remembered)
+        self.used = dict(self._remembered)
 
     def expected(self, role: str) -> str:
         """The name under which a new table's column is sure to be taken for this role."""
@@ -77,6 +82,8 @@ class Columns:
         if "text" in self.used and "text" not in self._given and pair is None:
             pair = "text_pair" in self.used
         if pair is False:
+            if "text_pair" in table.columns and "text" not in self._given:
+                raise ZooError(f"{table.source} holds pairs of texts, but one is expected. Set data.text to choose it.")
             second = None
         elif "text_pair" in self.used and not (first and second):
             # Inferring could swap the two.

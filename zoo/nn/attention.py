@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from zoo.nn.kernels import AttentionKernel, AttentionOptions
@@ -49,15 +50,18 @@ class Attention(nn.Module):
         self.out = Linear(heads * self.head_size, size, std=out_std, bias=out_bias)
 
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        shape = len(x), -1, self.head_size
-        if self.split:
-            q, k, v = (layer(x).view(shape) for layer in (self.q, self.k, self.v))
+        projected = torch.cat([self.q(x), self.k(x), self.v(x)], 1) if self.split else self.qkv(x)
+        heads, (n, g, _) = projected.view(x.shape[0], -1, self.head_size), self.head_counts
+        if self.rotary is not None and self.q_norm is None:
+            # Queries and keys lie side by side, so one rotation serves both.
+            qk, v = heads.split_with_sizes((n + g, g), 1)
+            q, k = self.rotary(qk, batch).split_with_sizes((n, g), 1)
         else:
-            q, k, v = self.qkv(x).view(shape).split_with_sizes(self.head_counts, 1)
-        if self.q_norm is not None and self.k_norm is not None:
-            q, k = self.q_norm(q).to(v.dtype), self.k_norm(k).to(v.dtype)
-        if self.rotary is not None:
-            q, k = self.rotary(q, batch), self.rotary(k, batch)
+            q, k, v = heads.split_with_sizes(self.head_counts, 1)
+            if self.q_norm is not None and self.k_norm is not None:
+                q, k = self.q_norm(q).to(v.dtype), self.k_norm(k).to(v.dtype)
+            if self.rotary is not None:
+                q, k = self.rotary(q, batch), self.rotary(k, batch)
 
         options = AttentionOptions(self.causal, self.head_size**-0.5, self.dropout if self.training else 0, self.reach)
         kernel = self.kernel if batch.cache is None else batch.cache.layer(self).attend

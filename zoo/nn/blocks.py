@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from zoo.nn.attention import Attention
-from zoo.nn.dropout import Dropout
+from zoo.nn.dropout import drop
 from zoo.nn.model import Stage
 from zoo.nn.packed import Packed
 
@@ -22,16 +22,19 @@ class _Block(Stage):
         super().__init__()
         self.attention, self.feed_forward = attention, feed_forward
         self.attention_norm, self.feed_forward_norm = norms
-        self.attention_dropout, self.feed_forward_dropout = map(Dropout, dropouts)
+        self.dropouts = dropouts
+
+    def _dropped(self, x: Tensor, branch: int) -> Tensor:
+        return drop(x, self.dropouts[branch]) if self.training else x
 
 
 class PreNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = batch.narrow(x) + self.attention_dropout(self.attention(self.attention_norm(x), batch))
-        return x + self.feed_forward_dropout(self.feed_forward(self.feed_forward_norm(x)))
+        x = batch.narrow(x) + self._dropped(self.attention(self.attention_norm(x), batch), 0)
+        return x + self._dropped(self.feed_forward(self.feed_forward_norm(x)), 1)
 
 
 class PostNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = self.attention_norm(batch.narrow(x) + self.attention_dropout(self.attention(x, batch)))
-        return self.feed_forward_norm(x + self.feed_forward_dropout(self.feed_forward(x)))
+        x = self.attention_norm(batch.narrow(x) + self._dropped(self.attention(x, batch), 0))
+        return self.feed_forward_norm(x + self._dropped(self.feed_forward(x), 1))

@@ -25,37 +25,37 @@ class Cache:
     def keep(self, rows: list[int]) -> None:
         """Drop the other rows, which have finished."""
         for layer in self._layers.values():
-            layer.stores = [store[rows] for store in layer.stores]
+            layer.keep(rows)
 
 
 class _Layer:
     def __init__(self, kernel: AttentionKernel, capacity: int) -> None:
         self._kernel, self._capacity = kernel, capacity
-        # Keys and values, each [B, G, capacity, D].
-        self.stores: list[Tensor] = []
+        # [B, G keys then G values, capacity, D]
+        self._store: Tensor | None = None
+
+    def keep(self, rows: list[int]) -> None:
+        self._store = None if self._store is None else self._store[rows]
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, batch: Packed, options: AttentionOptions) -> Tensor:
-        first = not self.stores
-        if first:
-            # On a CPU, single queries are faster in fp32 than in 16 bits.
-            shape, dtype = (
-                (len(batch.lengths), k.shape[1], self._capacity, k.shape[2]),
-                torch.float32 if k.is_cpu else k.dtype,
-            )
-            self.stores = [k.new_zeros(shape, dtype=dtype) for _ in range(2)]
-        keys, values = self.stores
-        rows = batch.derived("rows", lambda: torch.from_numpy(np.arange(len(keys)).repeat(batch.lengths)).to(k.device))
-        keys[rows, :, batch.positions], values[rows, :, batch.positions] = k.to(keys.dtype), v.to(keys.dtype)
-        if first:
+        # On a CPU, single queries are faster in fp32 than in 16 bits.
+        new = torch.cat([k, v], 1).to(torch.float32 if k.is_cpu else k.dtype)
+        rows = batch.derived(
+            "rows", lambda: torch.from_numpy(np.arange(len(batch.lengths)).repeat(batch.lengths)).to(k.device)
+        )
+        if self._store is None:
+            self._store = new.new_zeros(len(batch.lengths), new.shape[1], self._capacity, new.shape[2])
+            self._store[rows, :, batch.positions] = new
             return self._kernel(q, k, v, batch, options)
 
-        width, mask = batch.derived(("mask", options.reach), lambda: _mask(batch, options, keys))
+        self._store[rows, :, batch.positions] = new
+        width, mask = batch.derived(("mask", options.reach), lambda: _mask(batch, options, new))
+        keys, values = self._store.narrow(2, 0, width).chunk(2, 1)
         # The heads that share a key head act as its queries, so that no key is copied.
-        grouped = q.to(keys.dtype).view(len(q), keys.shape[1], -1, q.shape[2])
-        attended = functional.scaled_dot_product_attention(
-            grouped, keys[:, :, :width], values[:, :, :width], mask, scale=options.scale
+        grouped = q.to(new.dtype).view(q.shape[0], k.shape[1], -1, q.shape[2])
+        return functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=options.scale).reshape(
+            q.shape
         )
-        return attended.reshape(q.shape)
 
 
 def _mask(batch: Packed, options: AttentionOptions, like: Tensor) -> tuple[int, Tensor | None]:

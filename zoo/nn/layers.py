@@ -47,17 +47,27 @@ class RMSNorm(nn.Module):
         nn.init.ones_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and torch.is_grad_enabled():
-            return _RMSNorm.apply(x.float(), self.weight, self.eps)
-        return torch.rms_norm(x.float(), self.weight.shape, self.weight, self.eps)
+        x, weight = x.float(), self.weight
+        if not x.is_cpu:
+            return torch.rms_norm(x, weight.shape, weight, self.eps)
+        return (
+            _RMSNorm.apply(x, weight, self.eps)
+            if torch.is_grad_enabled()
+            else (x * _inverse_rms(x, self.eps)).mul_(weight)
+        )
+
+
+def _inverse_rms(x: Tensor, eps: float) -> Tensor:
+    norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return torch.full_like(norm, eps).addcmul_(norm, norm, value=1 / x.shape[-1]).rsqrt_()
 
 
 class _RMSNorm(torch.autograd.Function):
-    """On a CPU torch differentiates this norm operation by operation, and keeps a tensor for each."""
+    """On a CPU torch has no kernel for this norm. It takes a dozen operations, and keeps a tensor for each."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        scale = x.square().mean(-1, keepdim=True).add_(eps).rsqrt_()
+        scale = _inverse_rms(x, eps)
         unit = x * scale
         ctx.save_for_backward(unit, scale, weight)
         return unit * weight

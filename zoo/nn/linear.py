@@ -44,10 +44,13 @@ class Linear(nn.Module):
             nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self.weight.dtype)
-        if self.products is None:
-            return functional.linear(x, self.weight, self.bias)
-        return _Product.apply(x, self.weight, self.bias, self.products)
+        weight, bias, products = self.weight, self.bias, self.products
+        x = x if x.dtype == weight.dtype else x.to(weight.dtype)
+        if products is None:
+            return functional.linear(x, weight, bias)
+        return (
+            _Product.apply(x, weight, bias, products) if torch.is_grad_enabled() else products.forward(x, weight, bias)
+        )
 
 
 class _Product(torch.autograd.Function):

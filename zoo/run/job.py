@@ -113,7 +113,9 @@ def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process
         raise ZooError(f"data.max_length={max_length} is too long for the model. Set it to {limit} or less.")
     data = replace(config.data, max_length=max_length)
     train = next(data.read("train", original, head)) if trains else None
-    columns = Columns(data, manifest.columns if manifest else {})
+    remembered = manifest.columns if manifest else {}
+    # Training on a table of another shape starts afresh.
+    columns = Columns(data, remembered if train is None or {*remembered.values()} <= train.columns.keys() else {})
     task = head.build(
         TaskSetup(architecture, tokenizer, columns, max_length, train, stored, derive_seed(config.seed, "task"))
     )

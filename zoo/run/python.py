@@ -70,6 +70,7 @@ class TrainedModel:
         return Generator(self._job, settings).replies(prompts)
 
     def _tables(self, split: Split, data: Data, rows: int | None) -> Iterator[Table]:
+        self._job.columns.forget()
         if isinstance(data, str | PathLike):
             current = self._job.config.data
             files = parse(type(current), {**asdict(current), split: fspath(data)}, "data")

@@ -48,9 +48,8 @@ def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) 
     sampler = Sampler(len(examples), settings.batch_size, config.seed, shuffle=settings.shuffle)
     total = settings.max_steps or math.ceil(settings.epochs * sampler.steps_per_epoch)
     columns = listed(f"{role} from {name!r}" for role, name in job.columns.used.items())
-    log.info(
-        f"Training on {len(examples):,} examples ({columns}), in {config.precision.name} on {config.backend.name}."
-    )
+    where = f"in {config.precision.name} on {config.backend.name}"
+    log.info(f"Training head={config.head.name} on {len(examples):,} examples ({columns}), {where}.")
 
     with output.claim(config), _recording(output) as (record, rows):
         job.load()

@@ -81,12 +81,12 @@ def settle(config: Config, stored: HeadConfig | None, training: Cells | None) ->
     return replace(merged, labels=list(labels.names), numbered=labels.numbered), labels, inherits
 
 
-def require_labels(table: Table, column: str, cells: Cells) -> Cells:
+def require_labels(table: Table, column: str, cells: Cells, blanks: Sequence[str] = ("",)) -> Cells:
     """Refuse rows in which a label is absent, blank, or not a plain value."""
     bad = [
         row
         for row, labels in enumerate(cells)
-        if not all(isinstance(x, str | int | float) and _spelled(x) for x in labels)
+        if not all(isinstance(x, str | int | float) and _spelled(x) not in blanks for x in labels)
     ]
     if bad:
         raise table.error(bad[0], f"{column!r} holds no usable label{_others(bad)}. Label or remove the row.")

@@ -13,7 +13,7 @@ from torch import Tensor
 from zoo.nn import AttentionOptions, Backend, Products, Rectangle
 from zoo_plugins.attention.compatible import masked_attention
 from zoo_plugins.backends.cpu import Cpu
-from zoo_plugins.backends.cpu.products import Choices
+from zoo_plugins.backends.cpu.choices import Choices
 
 _QUERY_BLOCK = 128
 # From glibc's malloc.h.
@@ -44,7 +44,9 @@ class CpuBackend(Backend):
 
     def peak_memory(self) -> int:
         if sys.platform == "win32":
-            return 0
+            import psutil
+
+            return psutil.Process().memory_info().peak_wset
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

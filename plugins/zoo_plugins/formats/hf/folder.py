@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -13,14 +12,9 @@ from zoo.api import ZooError
 from zoo.checkpoint import Checkpoint, LazyTensor, parse_json, read_companions, read_text
 from zoo_plugins.formats.hf import INDEX, WEIGHTS
 
-_TYPES = {
-    "F64": np.dtype(np.float64),
-    "F32": np.dtype(np.float32),
-    "F16": np.dtype(np.float16),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    "BOOL": np.dtype(np.bool_),
-    **{f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
-}
+# The format's codes, and numpy's names.
+_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool"}
+_TYPES |= {f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
 def read(folder: Path) -> Checkpoint:
@@ -64,12 +58,14 @@ def _open(path: Path) -> dict[str, LazyTensor]:
     except SafetensorError as error:
         raise ZooError(f"{path} is cut short or damaged ({error}). Fetch it again.") from None
     for name, (_, code) in headers.items():
+        if code == "BF16":
+            import ml_dtypes  # noqa: F401 - teaches numpy the type, and is too slow to import for every checkpoint.
         if code not in _TYPES:
             raise ZooError(
                 f"{name} in {path} has the type {code}, which zoo cannot read. Use an unquantised checkpoint."
             )
     return {
-        name: LazyTensor(tuple(shape), _TYPES[code], partial(_read, path, name))
+        name: LazyTensor(tuple(shape), np.dtype(_TYPES[code]), partial(_read, path, name))
         for name, (shape, code) in headers.items()
     }
 
@@ -82,7 +78,7 @@ def _read(path: Path, name: str) -> np.ndarray:
 
 def _write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
     """The library's writer needs every tensor in memory at once."""
-    codes = {dtype: code for code, dtype in _TYPES.items()}
+    codes = {name: code for code, name in _TYPES.items()}
     # Wide types come first, which keeps every tensor aligned.
     names = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
@@ -90,7 +86,7 @@ def _write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
     for name in names:
         tensor = tensors[name]
         header[name] = {
-            "dtype": codes[tensor.dtype],
+            "dtype": codes[tensor.dtype.name],
             "shape": tensor.shape,
             "data_offsets": [offset, offset + tensor.nbytes],
         }

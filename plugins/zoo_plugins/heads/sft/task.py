@@ -26,6 +26,7 @@ class Replying(LanguageModelling):
         if "eos_token" not in tokenizer.special:
             raise ZooError("The tokenizer has no end token. Add one with special_tokens.eos_token='<|end|>'.")
         self._chat = Chat(tokenizer)
+        tokenizer.chat_template = self._chat.template  # So that it is saved with the model, and used to generate.
         ends = {tokenizer.special["eos_token"], *tokenizer.markers.values()}
         self._end = re.compile(r"\s*(?:{})".format("|".join(map(re.escape, sorted(ends, key=len, reverse=True)))))
 

@@ -1,0 +1,1 @@
+"""zoo beside transformers. Run `python -m tools.benchmarks --help` from the repository's root."""

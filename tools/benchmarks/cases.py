@@ -1,0 +1,62 @@
+"""The jobs, and the rows that both sides get."""
+
+import csv
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+
+@dataclass(frozen=True)
+class Case:
+    # A zoo command, and the head that it runs.
+    command: str
+    head: str
+    checkpoint: str
+    # Under the data folder.
+    source: str
+    batch_size: int
+    max_length: int
+    # Batches in a run, before `--scale`. For `generate`, new tokens.
+    steps: int
+    overrides: tuple[str, ...] = ()
+
+
+_BERT, _GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
+_SMOL, _SST2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+CASES = {
+    "bert-sst2": Case("train", "classify", _BERT, "sst2/train.tsv", 32, 128, 40),
+    "gpt2-mnli": Case("train", "classify", _GPT2, "mnli/train.jsonl", 32, 128, 20, ("recipe=gpt2-mnli",)),
+    "gpt2-lm": Case("train", "lm", _GPT2, "wikitext2/wiki.test.raw", 4, 512, 8),
+    "bert-mlm": Case("train", "mlm", _BERT, "wikitext2/wiki.test.raw", 16, 128, 8),
+    "smollm2-sft": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 8),
+    "distilbert-eval": Case("eval", "classify", _SST2, "sst2/dev.tsv", 32, 128, 56),
+    "distilbert-predict": Case("predict", "classify", _SST2, "sst2/dev.tsv", 32, 128, 56),
+    "smollm2-generate": Case("generate", "lm", _SMOL, "dolly/dolly_1k.jsonl", 1, 512, 512),
+    "smollm2-generate-8": Case("generate", "lm", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 256),
+}
+
+
+def write_input(case: Case, data: Path, model: Path, folder: Path) -> Path:
+    """A seeded random sample that fills `case.steps` batches. Plain text is taken from its start."""
+    path, count = data / case.source, case.batch_size * (1 if case.command == "generate" else case.steps)
+    text = path.read_text(encoding="utf-8")
+    if case.head in ("lm", "mlm") and case.command == "train":
+        tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+        tokens = count * (case.max_length - tokenizer.num_special_tokens_to_add(False))
+        end = tokenizer.encode(text[: 10 * tokens], add_special_tokens=False).offsets[tokens - 1][1]
+        (folder / "input.txt").write_text(text[:end], encoding="utf-8")
+        return folder / "input.txt"
+
+    rows: list[Any]
+    if path.suffix == ".tsv":
+        rows = list(csv.DictReader(text.splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE))
+    else:
+        rows = [json.loads(line) for line in text.split("\n") if line]
+    random.Random(0).shuffle(rows)
+    sample = [rows[index % len(rows)] for index in range(count)]
+    (folder / "input.jsonl").write_text("".join(json.dumps(row) + "\n" for row in sample), encoding="utf-8")
+    return folder / "input.jsonl"
