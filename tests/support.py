@@ -100,7 +100,7 @@ def job(*overrides, trains=True):
 
 def examples(job):
     """A job's training examples, or else those for evaluation."""
-    return job.labelled(job.train or next(job.tables("eval")))
+    return job.inputs.dataset("train" if job.trains else "eval")
 
 
 def run_train(*overrides):

@@ -1,18 +1,11 @@
 """What a plugin's entry module imports: the hook marker and the records. Light, and free of torch and numpy."""
 
-from zoo.config.entries import (
-    AttentionConfig,
-    BackendConfig,
-    Command,
-    DataConfig,
-    Format,
-    HeadConfig,
-    OptimizerConfig,
-    Recipe,
-    ScheduleConfig,
-    Split,
-)
+from zoo.config.data import DataConfig, Split
+from zoo.config.entries import AttentionConfig, BackendConfig, Command, Recipe
+from zoo.config.format import Format
+from zoo.config.head import HeadConfig
 from zoo.config.model import Activation, ModelConfig, Output, Pooling, architectures
+from zoo.config.optimizer import OptimizerConfig, ScheduleConfig
 from zoo.config.record import Count, NonNegative, Positive, Rate, Share, Steps, record
 from zoo.errors import ZooError, listed, suggest
 from zoo.hookspecs import Register, hookimpl

@@ -4,18 +4,12 @@ from collections.abc import Callable
 
 import pluggy
 
-from zoo.config.entries import (
-    AttentionConfig,
-    BackendConfig,
-    Command,
-    DataConfig,
-    Format,
-    HeadConfig,
-    OptimizerConfig,
-    Recipe,
-    ScheduleConfig,
-)
+from zoo.config.data import DataConfig
+from zoo.config.entries import AttentionConfig, BackendConfig, Command, Recipe
+from zoo.config.format import Format
+from zoo.config.head import HeadConfig
 from zoo.config.model import ModelConfig
+from zoo.config.optimizer import OptimizerConfig, ScheduleConfig
 from zoo.config.record import R, Record
 
 hookspec = pluggy.HookspecMarker("zoo")

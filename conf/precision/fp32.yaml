@@ -1,1 +1,2 @@
 name: fp32
+mixed_precision: false

@@ -147,7 +147,10 @@ def test_squad_windows_point_at_the_answer_and_give_it_back(model):
     }
     perfect = [np.eye(len(row.ids))[list(row.target.span)].T for row in rows]
     assert ours.task.metrics({}, rows, perfect) == {"exact_match": 1, "f1": 1}
-    answers = [(row["id"], row["answer"], row["start"]) for row in ours.task.predictions(ours.train, rows, perfect)]
+    answers = [
+        (row["id"], row["answer"], row["start"])
+        for row in ours.task.predictions(next(ours.inputs.tables("train")), rows, perfect)
+    ]
     assert answers == [("a", "Café", 50), ("b", "", None)]
 
 

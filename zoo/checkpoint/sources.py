@@ -5,7 +5,7 @@ from pathlib import Path
 
 from zoo.checkpoint.files import COMPANIONS
 from zoo.checkpoint.lazy import Checkpoint
-from zoo.config.entries import Format
+from zoo.config.format import Format
 from zoo.config.model import ModelConfig
 from zoo.errors import ZooError, listed
 from zoo.registry import Registry, sole

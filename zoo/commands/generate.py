@@ -35,8 +35,10 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
                 print(piece, end="", flush=True)
             print()
             return
-        for table in prepared.tables("input") if from_file else ():
-            prompts = table.texts(prepared.columns.named(table, "text", ["prompt", "instruction", "question", "text"]))
+        for table in prepared.inputs.tables("input") if from_file else ():
+            prompts = table.texts(
+                prepared.inputs.columns.named(table, "text", ["prompt", "instruction", "question", "text"])
+            )
         for prompt, text in zip(prompts, model.generate(prompts), strict=True):
             print(json.dumps({"prompt": prompt, "text": text}, ensure_ascii=False))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 
 from zoo.config.compose import launch
-from zoo.config.entries import Split
+from zoo.config.data import Split
 from zoo.config.run import RunConfig
 from zoo.registry import Registry
 

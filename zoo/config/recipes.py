@@ -9,6 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from zoo.config.precision import without_derived
 from zoo.config.run import GROUPS
 from zoo.errors import ZooError
 
@@ -22,6 +23,9 @@ def read_recipe(path: Path) -> dict[str, Any]:
         raise ZooError(f"Cannot read the recipe {path}: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise ZooError(f"The recipe {path} must hold `key: value` lines.")
+    if isinstance(section := values.get("precision"), dict):
+        kernel = values.get("attention_kernel")
+        values["precision"] = without_derived(section, str(kernel.get("name") if isinstance(kernel, dict) else kernel))
     options, recipe = split_options({str(key): value for key, value in values.items()})
     defaults = [*recipe.pop("defaults", []), *({f"override /{group}": option} for group, option in options.items())]
     return {"defaults": defaults, **recipe}

@@ -3,23 +3,17 @@
 from dataclasses import asdict, field, fields, is_dataclass
 from typing import Any, Literal
 
-from zoo.config.entries import AttentionConfig, BackendConfig, DataConfig, HeadConfig, OptimizerConfig, ScheduleConfig
+from zoo.config.adapt import Compression, Lora, SelectiveGrad
+from zoo.config.data import DataConfig
+from zoo.config.entries import AttentionConfig, BackendConfig
+from zoo.config.execution import Execution
+from zoo.config.head import HeadConfig
 from zoo.config.model import ModelConfig
+from zoo.config.optimizer import OptimizerConfig, ScheduleConfig
+from zoo.config.precision import Precision
 from zoo.config.record import Auto, Count, NonNegative, Positive, Record, Share, record
 
 TokenRole = Literal["bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token"]
-
-
-@record
-class Precision:
-    name: Literal["auto", "fp32", "bf16"] = "auto"
-
-
-@record
-class Execution:
-    name: Literal["default"] = "default"
-    # Rows per forward pass. None fills each pass up to the backend's token budget.
-    micro_batch_size: Count | None = None
 
 
 @record
@@ -31,6 +25,12 @@ class Training:
     clip_norm: NonNegative | None = 1.0
     eval_every: Count | None = None
     shuffle: bool = True
+    # A checkpoint is saved every so many steps, and whenever so many minutes have passed without one.
+    save_every: Count | None = None
+    save_minutes: Positive | None = 10
+    keep_checkpoints: Count = 2
+    # Logs the norms of the weights and of the gradients, whole and by layer, and the loss scale.
+    log_summaries: bool = False
 
 
 @record
@@ -56,7 +56,11 @@ class Settings:
     tokenizer: str | None = None
     special_tokens: dict[TokenRole, str] = field(default_factory=dict)
     precision: Precision = Precision()
-    execution: Execution = Execution()
+    execution: Execution = field(default_factory=Execution)
+    # Each is one record or a list. The first to claim a layer keeps it.
+    lora: Lora | list[Lora] | None = None
+    compression: Compression | list[Compression] | None = None
+    selective_grad: SelectiveGrad | list[SelectiveGrad] | None = None
     train: Training = Training()
     generate: Generation = field(default_factory=Generation)
     seed: int = 0
@@ -84,6 +88,8 @@ class RunConfig(Settings):
 def _plain(value: Any) -> Any:
     if isinstance(value, Auto):
         return {"name": value.name, **value.settings}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
     return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
 
 

@@ -2,6 +2,7 @@
 
 from zoo.data.chat import Chat, Message
 from zoo.data.columns import Columns
+from zoo.data.dataset import Dataset
 from zoo.data.prompt import Prompt
 from zoo.data.readers import format_of, read_tables
 from zoo.data.table import Example, Table, by_row
@@ -10,6 +11,7 @@ from zoo.data.tokenizer import Tokenizer
 __all__ = [
     "Chat",
     "Columns",
+    "Dataset",
     "Example",
     "Message",
     "Prompt",

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.checkpoint import KeyTable, LazyTensor
-from zoo.execution.fill import initial_values
+from zoo.execution.fill import FirstValues
 from zoo.execution.runtime import Runtime
 from zoo.execution.weights import Weight, groups
 from zoo.nn import Batch, Embedding, Model, Optimizer, Outcome, Packed, Task, Update
@@ -22,7 +22,7 @@ class DefaultExecutor:
         task: Task,
         runtime: Runtime,
         keys: KeyTable,
-        loaded: Mapping[str, LazyTensor],
+        first: FirstValues,
         *,
         seed: int,
         trains: bool,
@@ -31,8 +31,8 @@ class DefaultExecutor:
         lowered = runtime.equip(model)
         parameters = dict(model.named_parameters())
         self.weights: dict[str, Weight] = {}
-        for name, value in initial_values(model, loaded, seed):
-            parameter, master = parameters[name], value.to(self._backend.device)
+        for name, parameter in parameters.items():
+            master = first(name).to(self._backend.device)
             working = master.to(runtime.dtype) if parameter in lowered else master
             # Swapping keeps the object, and so keeps ties.
             torch.utils.swap_tensors(parameter, nn.Parameter(working, trains and parameter.requires_grad))

@@ -1,47 +1,62 @@
-"""Gives a model built on the meta device its first values, module by module."""
+"""The first values of a model built on the meta device, one parameter at a time and in any order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from copy import deepcopy
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.checkpoint import LazyTensor
+from zoo.checkpoint import KeyTable, LazyTensor
+from zoo.config.model import ModelConfig
 from zoo.seeds import derive_seed
 
 
-def initial_values(model: nn.Module, loaded: Mapping[str, LazyTensor], seed: int) -> Iterator[tuple[str, Tensor]]:
-    """Each parameter's fp32 value on the host, by name, and a tied one once.
+class FirstValues:
+    """What `loaded` lacks comes from the module's `reset_parameters`, seeded by the module's name.
 
-    What `loaded` lacks comes from the module's `reset_parameters`, seeded by the module's name. That includes the
-    rows that a table has gained since it was stored.
+    That includes the rows that a table has gained since it was stored. The values never depend on the order of asking.
     """
-    names = {parameter: name for name, parameter in model.named_parameters()}
-    for path, module in model.named_modules():
-        own = {leaf: (names.pop(p), p.shape) for leaf, p in module.named_parameters(recurse=False) if p in names}
-        lacking = {
-            leaf: (shape[0] - loaded[name].shape[0], *shape[1:]) if name in loaded else tuple(shape)
-            for leaf, (name, shape) in own.items()
-            if name not in loaded or loaded[name].shape != shape
-        }
-        fresh = _initialized(module, lacking, derive_seed(seed, "init", path)) if lacking else {}
-        for leaf, (name, _) in own.items():
-            parts = [_tensor(loaded[name])] if name in loaded else []
-            parts += [fresh[leaf]] if leaf in fresh else []
-            yield name, torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def __init__(
+        self, config: ModelConfig, model: nn.Module, keys: KeyTable, loaded: Mapping[str, LazyTensor], seed: int
+    ) -> None:
+        # A copy, because executors split and replace the parameters of their model.
+        self._model, self._loaded, self._seed = deepcopy(model), loaded, seed
+        self._shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
+        # What was initialised with the parameter last asked for, and has not been asked for yet.
+        self._spare: dict[str, Tensor] = {}
+
+    def __call__(self, name: str) -> Tensor:
+        """A parameter's value, in fp32 on the host. It is the caller's to change."""
+        parts = [_tensor(self._loaded[name])] if name in self._loaded else []
+        if self._lacking(name):
+            if name not in self._spare:
+                self._spare = self._initialized(name.rpartition(".")[0])
+            parts.append(self._spare.pop(name))
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def _lacking(self, name: str) -> tuple[int, ...] | None:
+        """The shape of what has to be initialised. A tied parameter is that under its first name only."""
+        shape = self._shapes.get(name)
+        if shape is None or name not in self._loaded:
+            return shape
+        rows = shape[0] - self._loaded[name].shape[0]
+        return (rows, *shape[1:]) if rows else None
+
+    def _initialized(self, path: str) -> dict[str, Tensor]:
+        module = self._model.get_submodule(path)
+        originals = dict(module.named_parameters(recurse=False))
+        shapes = {leaf: shape for leaf in originals if (shape := self._lacking(f"{path}.{leaf}"))}
+        fresh = {leaf: nn.Parameter(torch.empty(shapes.get(leaf, p.shape)), False) for leaf, p in originals.items()}
+        for leaf, parameter in fresh.items():
+            module.register_parameter(leaf, parameter)
+        torch.default_generator.manual_seed(derive_seed(self._seed, "init", path))
+        module.reset_parameters()  # type: ignore[operator]
+        for leaf, parameter in originals.items():
+            module.register_parameter(leaf, parameter)
+        return {f"{path}.{leaf}": fresh[leaf].data for leaf in shapes}
 
 
 def _tensor(lazy: LazyTensor) -> Tensor:
     return torch.from_numpy(np.require(lazy.read(), np.float32, "W")).contiguous()
-
-
-def _initialized(module: nn.Module, shapes: Mapping[str, tuple[int, ...]], seed: int) -> dict[str, Tensor]:
-    originals = dict(module.named_parameters(recurse=False))
-    fresh = {leaf: nn.Parameter(torch.empty(shapes.get(leaf, p.shape)), False) for leaf, p in originals.items()}
-    for leaf, parameter in fresh.items():
-        module.register_parameter(leaf, parameter)
-    torch.default_generator.manual_seed(seed)
-    module.reset_parameters()  # type: ignore[operator]
-    for leaf, parameter in originals.items():
-        module.register_parameter(leaf, parameter)
-    return {leaf: fresh[leaf].data for leaf in shapes}

@@ -9,9 +9,10 @@ from zoo.nn.backend import Backend
 from zoo.nn.blocks import PostNormBlock, PreNormBlock
 from zoo.nn.dropout import Dropout, drop
 from zoo.nn.kernels import AttentionKernel, AttentionOptions, Rectangle, on_rectangles
-from zoo.nn.layers import ACTIVATIONS, Embedding, FeedForward, LayerNorm, RMSNorm, chain
+from zoo.nn.layers import ACTIVATIONS, Embedding, FeedForward, chain
 from zoo.nn.linear import Linear, Products
 from zoo.nn.model import Model, Stage
+from zoo.nn.norms import LayerNorm, RMSNorm
 from zoo.nn.optimizer import Optimizer, Update, squared_norm
 from zoo.nn.packed import Packed
 from zoo.nn.rotary import Rotary

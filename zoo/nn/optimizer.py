@@ -28,6 +28,10 @@ class Update:
 
 
 class Optimizer(ABC):
+    # Whether each value's update and state depend on that value alone, with every state tensor in its weight's shape.
+    # Such a rule may be handed any rows of a weight. Any other always gets whole ones, however they are sharded.
+    elementwise = False
+
     @abstractmethod
     def initial_state(self, weight: Tensor) -> dict[str, Tensor]: ...
 

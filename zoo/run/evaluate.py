@@ -27,14 +27,15 @@ class Evaluation:
 def evaluate(config: RunConfig, registry: Registry, *, owns_process: bool = False) -> Result:
     output = Output(config, trains=False)
     job = prepare(config, registry, trains=False, owns_process=owns_process)
-    examples = job.labelled(next(job.tables("eval")))
+    examples = job.inputs.dataset("eval")
+    assert examples is not None
     with output.claim(job.config):
         job.load()
         started = time.perf_counter()
         with progress("eval", len(examples)) as report:
             metrics = measure(job, examples, report).metrics
         output.log({"step": 0, "eval": metrics})
-        tokens, cut = sum(len(example.ids) for example in examples), sum(example.truncated for example in examples)
+        tokens, cut = int(examples.lengths.sum()), examples.truncated
         return output.finish(job, metrics, steps=0, tokens=tokens, seconds=time.perf_counter() - started, truncated=cut)
 
 

@@ -12,18 +12,20 @@ from zoo.checkpoint import Checkpoint, LazyTensor
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.match import match
 from zoo.checkpoint.sources import open_checkpoint
-from zoo.config.entries import BackendConfig, DataConfig, Split
+from zoo.config.entries import BackendConfig
 from zoo.config.model import ModelConfig
 from zoo.config.record import Auto
-from zoo.config.run import Precision, RunConfig
+from zoo.config.run import RunConfig
 from zoo.config.validate import parse
-from zoo.data import Columns, Example, Table, Tokenizer
+from zoo.data import Example, Tokenizer
 from zoo.data.batching import micro_batches
 from zoo.errors import ZooError, listed
 from zoo.execution.default import DefaultExecutor
+from zoo.execution.fill import FirstValues
 from zoo.execution.runtime import DTYPES, Runtime
-from zoo.nn import Batch, Model, Task, TaskSetup
+from zoo.nn import Batch, Model, Task
 from zoo.registry import Registry
+from zoo.run.inputs import Inputs
 from zoo.run.origin import choose_head, choose_model, choose_tokenizer, stored_head
 from zoo.seeds import derive_seed
 
@@ -38,10 +40,9 @@ class Job:
     architecture: ModelConfig
     checkpoint: Checkpoint | None
     tokenizer: Tokenizer
-    columns: Columns
+    inputs: Inputs
     task: Task
-    # The table that training starts from. None in any other job.
-    train: Table | None
+    trains: bool
     runtime: Runtime
     # On the meta device until the executor fills it.
     model: Model
@@ -51,29 +52,12 @@ class Job:
     def executor(self) -> DefaultExecutor:
         """Reads the weights, on first use."""
         keys, seed = self.architecture.keys(self.task.output), self.config.seed
-        return DefaultExecutor(
-            self.model, self.task, self.runtime, keys, self.loaded, seed=seed, trains=self.train is not None
-        )
+        first = FirstValues(self.architecture, self.model, keys, self.loaded, seed)
+        return DefaultExecutor(self.model, self.task, self.runtime, keys, first, seed=seed, trains=self.trains)
 
     def load(self) -> None:
         """Read the weights now, so that their time is not taken for the work's."""
         _ = self.executor
-
-    def tables(self, split: Split, data: DataConfig | None = None, rows: int | None = None) -> Iterator[Table]:
-        return (data or self.config.data).read(split, self.architecture, self.task.config, rows)
-
-    def labelled(self, table: Table) -> list[Example]:
-        examples = self.task.examples(table)
-        if not examples:
-            raise ZooError(f"{table.source} gives no examples. Use longer text, or a larger data.max_length.")
-        self.report_cut(table.source, sum(example.truncated for example in examples), len(table))
-        return examples
-
-    def report_cut(self, source: str, cut: int, rows: int) -> None:
-        if cut:
-            log.warning(
-                f"{source}: {cut:,} of {rows:,} rows were cut to fit data.max_length={self.config.data.max_length}."
-            )
 
     def batches(self, examples: Sequence[Example], *stream: int | str) -> Iterator[tuple[np.ndarray, Batch]]:
         """Micro-batches, each with the positions of its rows in `examples`."""
@@ -105,27 +89,13 @@ def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process
             "special_tokens adds tokens that this model has not been trained with. Train it, or leave them out."
         )
 
-    limit = architecture.context_length
-    max_length = config.data.max_length or (
-        manifest.max_length if manifest else min(limit, head.over(stored).usual_length())
-    )
-    if max_length > limit:
-        raise ZooError(f"data.max_length={max_length} is too long for the model. Set it to {limit} or less.")
-    data = replace(config.data, max_length=max_length)
-    train = next(data.read("train", original, head)) if trains else None
-    remembered = manifest.columns if manifest else {}
-    # Training on a table of another shape starts afresh.
-    columns = Columns(data, remembered if train is None or {*remembered.values()} <= train.columns.keys() else {})
-    task = head.build(
-        TaskSetup(architecture, tokenizer, columns, max_length, train, stored, derive_seed(config.seed, "task"))
-    )
+    inputs = Inputs(config.data, architecture, tokenizer, head, stored, manifest, seed=config.seed, trains=trains)
+    task = inputs.task
     with torch.device("meta"):
         model = architecture.build(task.output)
     loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
 
-    precision = config.precision
-    if precision.name == "auto":
-        precision = Precision(name="bf16" if backend.is_fast_at(torch.bfloat16) else "fp32")
+    precision = config.precision.resolved(config.attention_kernel.name, lambda: backend.is_fast_at(torch.bfloat16))
     runtime = Runtime(backend, DTYPES[precision.name], config.attention_kernel.build(backend))
     optimizer = config.optimizer
     if optimizer.lr is None:
@@ -137,9 +107,9 @@ def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process
         backend=backend_config,
         precision=precision,
         optimizer=optimizer,
-        data=data,
+        data=inputs.data,
     )
-    return Job(resolved, architecture, checkpoint, tokenizer, columns, task, train, runtime, model, loaded)
+    return Job(resolved, architecture, checkpoint, tokenizer, inputs, task, trains, runtime, model, loaded)
 
 
 def _choose_backend(choice: BackendConfig | Auto, registry: Registry) -> BackendConfig:

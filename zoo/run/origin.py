@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from zoo.checkpoint import Checkpoint, read_companions
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.sources import locate
-from zoo.config.entries import HeadConfig
+from zoo.config.head import HeadConfig
 from zoo.config.model import ModelConfig
 from zoo.config.record import Auto
 from zoo.config.run import RunConfig

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from zoo.checkpoint import Checkpoint
 from zoo.checkpoint.atomic import atomically
 from zoo.checkpoint.files import COMPANIONS
-from zoo.config.entries import Format
+from zoo.config.format import Format
 from zoo.config.recipes import recipe_text
 from zoo.config.run import RunConfig
 from zoo.errors import ZooError, listed

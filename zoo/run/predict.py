@@ -36,11 +36,11 @@ def predict(config: RunConfig, registry: Registry, *, owns_process: bool = False
     output = Output(config, trains=False)
     job = prepare(config, registry, trains=False, owns_process=owns_process)
     # Reading is cheap beside the model, and finds a broken line before hours are spent on those above it.
-    total = sum(len(table) for table in job.tables("input", rows=TABLE_ROWS))
+    total = sum(len(table) for table in job.inputs.tables("input", rows=TABLE_ROWS))
     with output.claim(job.config), progress("predict", total) as report:
         job.load()
         tally, started = Tally(), time.perf_counter()
-        _write(predictions(job, job.tables("input", rows=TABLE_ROWS), tally, report), output.path)
+        _write(predictions(job, job.inputs.tables("input", rows=TABLE_ROWS), tally, report), output.path)
         seconds = time.perf_counter() - started
         return output.finish(job, {}, steps=0, tokens=tally.tokens, seconds=seconds, truncated=tally.truncated)
 
@@ -63,7 +63,7 @@ def predictions(
         tally.truncated += sum(example.truncated for example in examples)
         if report:
             report(tally.rows, tally.tokens / (time.perf_counter() - started), None)
-    job.report_cut(source, tally.truncated, tally.rows)
+    job.inputs.report_cut(source, tally.truncated, tally.rows)
 
 
 def _write(rows: Iterable[dict[str, Any]], folder: Path) -> None:

@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from zoo.config.compose import compose
-from zoo.config.entries import Split
+from zoo.config.data import Split
 from zoo.config.run import Generation
 from zoo.config.validate import parse
 from zoo.data import Message, Table
@@ -49,7 +49,7 @@ class TrainedModel:
 
     def evaluate(self, data: Data) -> dict[str, float]:
         """The metrics of `zoo eval`."""
-        return measure(self._job, self._job.labelled(next(self._tables("eval", data, None)))).metrics
+        return measure(self._job, self._job.inputs.labelled(next(self._tables("eval", data, None)))).metrics
 
     def predict(self, data: Data) -> list[dict[str, Any]]:
         """The rows of `zoo predict`. An `embedding` is a numpy array."""
@@ -70,16 +70,16 @@ class TrainedModel:
         return Generator(self._job, settings).replies(prompts)
 
     def _tables(self, split: Split, data: Data, rows: int | None) -> Iterator[Table]:
-        self._job.columns.forget()
+        self._job.inputs.columns.forget()
         if isinstance(data, str | PathLike):
             current = self._job.config.data
             files = parse(type(current), {**asdict(current), split: fspath(data)}, "data")
             files.check(split)
-            return self._job.tables(split, files, rows)
+            return self._job.inputs.tables(split, files, rows)
         return Table.stream("The data", enumerate(map(self._cells, data), 1), rows)
 
     def _cells(self, row: str | Sequence[str] | Mapping[str, Any]) -> Mapping[str, Any]:
         if isinstance(row, Mapping):
             return row
-        names = [self._job.columns.expected(role) for role in ("text", "text_pair")]
+        names = [self._job.inputs.columns.expected(role) for role in ("text", "text_pair")]
         return dict(zip(names, [row] if isinstance(row, str) else row, strict=False))

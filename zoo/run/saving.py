@@ -21,7 +21,7 @@ def as_checkpoint(job: Job) -> Checkpoint:
 
     assert job.config.data.max_length is not None
     own = manifest.Manifest(
-        head=asdict(job.task.config), columns=job.columns.used, max_length=job.config.data.max_length
+        head=asdict(job.task.config), columns=job.inputs.columns.used, max_length=job.config.data.max_length
     )
     files = {name: text for name, text in source.files.items() if name == "generation_config.json"}
     files |= job.tokenizer.files() | job.task.stored_files() | {manifest.FILE: own.text()}

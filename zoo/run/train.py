@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from zoo.checkpoint.sources import NATIVE_FORMAT
-from zoo.config.entries import Format
+from zoo.config.format import Format
 from zoo.config.run import RunConfig
 from zoo.data import Example
 from zoo.data.batching import Sampler
@@ -39,15 +39,14 @@ def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) 
     output = Output(config, trains=True)
     writer = registry.get(Format, NATIVE_FORMAT, "format")
     job = prepare(config, registry, trains=True, owns_process=owns_process)
-    assert job.train is not None
     config, settings = job.config, job.config.train
-    examples = job.labelled(job.train)
-    held_out = [example for table in job.tables("eval") for example in job.labelled(table)]
+    examples, held_out = job.inputs.dataset("train"), job.inputs.dataset("eval")
+    assert examples is not None
     if settings.eval_every and not held_out:
         raise ZooError("train.eval_every is set, but there is no data to evaluate on. Set data.eval.")
     sampler = Sampler(len(examples), settings.batch_size, config.seed, shuffle=settings.shuffle)
     total = settings.max_steps or math.ceil(settings.epochs * sampler.steps_per_epoch)
-    columns = listed(f"{role} from {name!r}" for role, name in job.columns.used.items())
+    columns = listed(f"{role} from {name!r}" for role, name in job.inputs.columns.used.items())
     where = f"in {config.precision.name} on {config.backend.name}"
     log.info(f"Training head={config.head.name} on {len(examples):,} examples ({columns}), {where}.")
 
@@ -59,7 +58,7 @@ def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) 
                 tokens, seconds = tokens + step.tokens, seconds + step.seconds
                 record({"step": step.number, **step.values})
                 report(step.number, tokens / seconds, step.values["loss"])
-                if settings.eval_every and step.number % settings.eval_every == 0 and step.number < total:
+                if held_out and settings.eval_every and step.number % settings.eval_every == 0 and step.number < total:
                     metrics = measure(job, held_out).metrics
                     record({"step": step.number, "eval": metrics})
                     log.info(f"Step {step.number}: {listed(f'{name} {value:.4f}' for name, value in metrics.items())}")
@@ -70,7 +69,7 @@ def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) 
             with progress("eval", len(held_out)) as report:
                 final = measure(job, held_out, report)
             record({"step": total, "eval": final.metrics})
-        cut = sum(example.truncated for example in (*examples, *held_out))
+        cut = examples.truncated + (held_out.truncated if held_out else 0)
         result = output.finish(job, final.metrics, steps=total, tokens=tokens, seconds=seconds, truncated=cut)
         output.write(REPORT, page(job, result, rows, final.confusion))
     return result

@@ -1,27 +1,18 @@
 """Reads and writes the folder, one tensor at a time."""
 
 import json
-from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-from safetensors import SafetensorError, safe_open
-
 from zoo.api import ZooError
-from zoo.checkpoint import Checkpoint, LazyTensor, parse_json, read_companions, read_text
+from zoo.checkpoint import Checkpoint, LazyTensor, parse_json, read_companions, read_tensors, read_text, write_tensors
 from zoo_plugins.formats.hf import INDEX, WEIGHTS
-
-# The format's codes, and numpy's names.
-_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool"}
-_TYPES |= {f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
 def read(folder: Path) -> Checkpoint:
     config = parse_json(read_text(folder / "config.json"), folder / "config.json")
     tensors: dict[str, LazyTensor] = {}
     for path in [folder / WEIGHTS] if (folder / WEIGHTS).is_file() else _shards(folder):
-        shard = _open(path)
+        shard = read_tensors(path)
         if repeated := tensors.keys() & shard.keys():
             raise ZooError(f"{min(repeated)} is in two shards of {folder}. Fetch the checkpoint again.")
         tensors |= shard
@@ -34,7 +25,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     for name, text in {**checkpoint.files, "config.json": config}.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
-    _write_tensors(checkpoint.tensors, folder / WEIGHTS)
+    write_tensors(checkpoint.tensors, folder / WEIGHTS)
 
 
 def _shards(folder: Path) -> list[Path]:
@@ -48,52 +39,3 @@ def _shards(folder: Path) -> list[Path]:
                 f"{folder / INDEX} names the shard {name!r}, which is not in that folder. Fetch the checkpoint again."
             )
     return [folder / name for name in names]
-
-
-def _open(path: Path) -> dict[str, LazyTensor]:
-    try:
-        with safe_open(path, "numpy") as file:
-            slices = {name: file.get_slice(name) for name in file.offset_keys()}
-            headers = {name: (part.get_shape(), part.get_dtype()) for name, part in slices.items()}
-    except SafetensorError as error:
-        raise ZooError(f"{path} is cut short or damaged ({error}). Fetch it again.") from None
-    for name, (_, code) in headers.items():
-        if code == "BF16":
-            import ml_dtypes  # noqa: F401 - teaches numpy the type, and is too slow to import for every checkpoint.
-        if code not in _TYPES:
-            raise ZooError(
-                f"{name} in {path} has the type {code}, which zoo cannot read. Use an unquantised checkpoint."
-            )
-    return {
-        name: LazyTensor(tuple(shape), np.dtype(_TYPES[code]), partial(_read, path, name))
-        for name, (shape, code) in headers.items()
-    }
-
-
-def _read(path: Path, name: str) -> np.ndarray:
-    # Opened for each tensor, so that the file's pages do not stay mapped into the process.
-    with safe_open(path, "numpy") as file:
-        return file.get_tensor(name)
-
-
-def _write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
-    """The library's writer needs every tensor in memory at once."""
-    codes = {name: code for code, name in _TYPES.items()}
-    # Wide types come first, which keeps every tensor aligned.
-    names = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    offset = 0
-    for name in names:
-        tensor = tensors[name]
-        header[name] = {
-            "dtype": codes[tensor.dtype.name],
-            "shape": tensor.shape,
-            "data_offsets": [offset, offset + tensor.nbytes],
-        }
-        offset += tensor.nbytes
-    encoded = json.dumps(header).encode()
-    encoded += b" " * (-len(encoded) % 8)
-    with path.open("wb") as file:
-        file.write(len(encoded).to_bytes(8, "little") + encoded)
-        for name in names:
-            file.write(np.ascontiguousarray(tensors[name].read()).reshape(-1).view(np.uint8).data)

@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from zoo.api import Count as Count
 from zoo.api import HeadConfig, Register, hookimpl, record
-from zoo.api import Pooling as Pooling
-from zoo.api import Positive as Positive
-from zoo.api import Share as Share
-from zoo.api import Steps as Steps
-from zoo.api import ZooError as ZooError
-from zoo_plugins.heads.labelled import Labelled as Labelled
-from zoo_plugins.heads.labelled import stored_labels as stored_labels
 
 if TYPE_CHECKING:
     from zoo.checkpoint import Checkpoint

@@ -5,12 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from zoo.api import Count, HeadConfig, Register, Steps, hookimpl, record
-from zoo.api import Pooling as Pooling
-from zoo.api import Positive as Positive
-from zoo.api import Share as Share
-from zoo.api import ZooError as ZooError
-from zoo_plugins.heads.labelled import Labelled as Labelled
-from zoo_plugins.heads.labelled import stored_labels as stored_labels
 
 if TYPE_CHECKING:
     from zoo.checkpoint import Checkpoint

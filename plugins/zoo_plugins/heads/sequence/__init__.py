@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from zoo.api import Count as Count
 from zoo.api import HeadConfig, Register, Share, hookimpl, record
-from zoo.api import Pooling as Pooling
-from zoo.api import Positive as Positive
-from zoo.api import Steps as Steps
-from zoo.api import ZooError as ZooError
 from zoo_plugins.heads.labelled import Labelled, stored_labels
 
 if TYPE_CHECKING:

@@ -17,8 +17,6 @@ from zoo.api import (
     hookimpl,
     record,
 )
-from zoo.api import Pooling as Pooling
-from zoo.api import ZooError as ZooError
 
 if TYPE_CHECKING:
     from zoo.checkpoint import KeyTable

@@ -5,9 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from zoo.api import Activation, Count, ModelConfig, Output, Rate, Register, Steps, architectures, hookimpl, record
-from zoo.api import Pooling as Pooling
-from zoo.api import Positive as Positive
-from zoo.api import ZooError as ZooError
 
 if TYPE_CHECKING:
     from zoo.checkpoint import KeyTable

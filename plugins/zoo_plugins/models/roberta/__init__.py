@@ -5,12 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from zoo.api import Activation as Activation
 from zoo.api import Count, ModelConfig, Output, Register, Steps, architectures, hookimpl, record
-from zoo.api import Pooling as Pooling
-from zoo.api import Positive as Positive
-from zoo.api import Rate as Rate
-from zoo.api import ZooError as ZooError
 from zoo_plugins.models.bert import Encoder
 
 if TYPE_CHECKING:

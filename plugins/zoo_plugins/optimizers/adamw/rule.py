@@ -8,6 +8,8 @@ from zoo_plugins.optimizers.adamw import AdamW
 
 
 class FusedAdamW(Optimizer):
+    elementwise = True
+
     def __init__(self, config: AdamW) -> None:
         self._config = config
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from zoo.api import NonNegative as NonNegative
 from zoo.api import OptimizerConfig, Positive, Rate, Register, hookimpl, record
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from zoo.api import NonNegative, OptimizerConfig, Rate, Register, hookimpl, record
-from zoo.api import Positive as Positive
 
 if TYPE_CHECKING:
     from zoo.nn import Optimizer

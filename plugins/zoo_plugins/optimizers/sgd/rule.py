@@ -8,6 +8,8 @@ from zoo_plugins.optimizers.sgd import Sgd
 
 
 class Momentum(Optimizer):
+    elementwise = True
+
     def __init__(self, config: Sgd) -> None:
         self._momentum = config.momentum
         self._gain = 1 - (config.momentum if config.dampening is None else config.dampening)

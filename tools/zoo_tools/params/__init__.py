@@ -1,0 +1,1 @@
+"""`zoo import-params`."""

@@ -1,0 +1,33 @@
+"""The record of a data source."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from zoo.config.head import HeadConfig
+from zoo.config.record import Count, Record, record
+
+if TYPE_CHECKING:
+    from zoo.config.model import ModelConfig
+    from zoo.data import Table
+
+Split = Literal["train", "eval", "input"]
+
+
+@record
+class DataConfig(Record, ABC):
+    """A source of tables, and the columns that heads read from them."""
+
+    max_length: Count | None = None
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+
+    def check(self, split: Split) -> None:
+        """Raise ZooError if a job that needs `split` cannot start. Called before anything is downloaded."""
+
+    @abstractmethod
+    def read(self, split: Split, model: ModelConfig, head: HeadConfig, rows: int | None = None) -> Iterator[Table]:
+        """The split as one table, or as a stream of tables with that many `rows`. Nothing if the user gave none."""
