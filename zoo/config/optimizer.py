@@ -35,6 +35,10 @@ class ScheduleConfig(Record, ABC):
     def decay(self, progress: float) -> float:
         """The share of the peak rate, as `progress` runs from 0 to 1 after the warm-up."""
 
+    def rate(self, lr: float, done: int, total: int) -> float:
+        """The learning rate once `done` of `total` steps are over. `lr` is the optimizer's."""
+        return lr * self.factor(done, total)
+
     def factor(self, done: int, total: int) -> float:
         """The share of the peak rate once `done` of `total` steps are over."""
         warmup = int(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps

@@ -37,7 +37,12 @@ class DefaultExecutor:
             # Swapping keeps the object, and so keeps ties.
             torch.utils.swap_tensors(parameter, nn.Parameter(working, trains and parameter.requires_grad))
             if trains:
-                self.weights[name] = Weight(parameter, master, keys.find(name)[0].sizes(len(master)))
+                self.weights[name] = Weight(
+                    parameter,
+                    master,
+                    keys.find(name)[0].sizes(len(master)),
+                    name.startswith("blocks.") and master.ndim > 1,
+                )
             if parameter.requires_grad:
                 parameter.register_post_accumulate_grad_hook(self.weights[name].collect)
         for module in model.modules():
@@ -85,11 +90,15 @@ class DefaultExecutor:
             grads: list[Tensor] = []
             for weight in group:
                 parts = weight.master.split(weight.sizes)
-                weight.states = weight.states or [optimizer.initial_state(part) for part in parts]
+                weight.states = weight.states or [optimizer.initial_state(part, weight.hidden) for part in parts]
                 masters += parts
                 grads += weight.take_grad().split(weight.sizes)
             states = [state for weight in group for state in weight.states]
-            optimizer.apply(Update(masters, grads, divisor, states, step, lr, weight_decay if group[0].decays else 0.0))
+            optimizer.apply(
+                Update(
+                    masters, grads, divisor, states, step, lr, weight_decay if group[0].decays else 0.0, group[0].hidden
+                )
+            )
             for weight in group:
                 weight.refresh()
 

@@ -14,7 +14,8 @@ class Weight:
     `sizes` are the rows of the stored tensors that it fuses. The optimizer sees each of those on its own.
     """
 
-    def __init__(self, parameter: nn.Parameter, master: Tensor, sizes: list[int]) -> None:
+    def __init__(self, parameter: nn.Parameter, master: Tensor, sizes: list[int], hidden: bool) -> None:
+        self.hidden = hidden
         self.parameter, self.master, self.sizes = parameter, master, sizes
         self.grad: Tensor | None = None
         self.states: list[dict[str, Tensor]] = []
@@ -56,9 +57,9 @@ class Weight:
 
 def groups(weights: Sequence[Weight], size: int) -> Iterator[list[Weight]]:
     """Runs of about `size` values that either all decay or all do not."""
-    for decays in (True, False):
+    for kind in ((True, True), (True, False), (False, False)):
         group, total = [], 0
-        for weight in (weight for weight in weights if weight.decays == decays):
+        for weight in (weight for weight in weights if (weight.decays, weight.hidden) == kind):
             group.append(weight)
             total += weight.master.numel()
             if total >= size:

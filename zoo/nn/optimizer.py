@@ -25,6 +25,8 @@ class Update:
     lr: float
     # Zero for biases and norms.
     weight_decay: float
+    # Whether the weights are matrices of the blocks, and not tables, vectors or a head's.
+    hidden: bool
 
 
 class Optimizer(ABC):
@@ -33,7 +35,8 @@ class Optimizer(ABC):
     elementwise = False
 
     @abstractmethod
-    def initial_state(self, weight: Tensor) -> dict[str, Tensor]: ...
+    def initial_state(self, weight: Tensor, hidden: bool) -> dict[str, Tensor]:
+        """Tensors in fp32. `weight` may be on the meta device."""
 
     @abstractmethod
     def apply(self, update: Update) -> None:

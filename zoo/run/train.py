@@ -88,7 +88,7 @@ def _steps(job: Job, examples: Sequence[Example], sampler: Sampler, total: int) 
             raise ZooError(
                 f"Training diverged at step {number}: loss {loss}, gradient norm {norm}. Lower optimizer.lr."
             )
-        lr = config.optimizer.lr * config.schedule.factor(number - 1, total)
+        lr = config.schedule.rate(config.optimizer.lr, number - 1, total)
         divisor = max(1.0, norm / limit) if limit else 1.0
         executor.update(optimizer, number, lr=lr, weight_decay=config.optimizer.weight_decay, grad_divisor=divisor)
         values = {"loss": loss, "grad_norm": norm, "lr": lr, **{f"{term}_loss": mean for term, mean in terms.items()}}

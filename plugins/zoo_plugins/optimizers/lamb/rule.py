@@ -11,7 +11,7 @@ class TrustRatio(Optimizer):
     def __init__(self, config: Lamb) -> None:
         self._config = config
 
-    def initial_state(self, weight: Tensor) -> dict[str, Tensor]:
+    def initial_state(self, weight: Tensor, hidden: bool) -> dict[str, Tensor]:
         return {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
 
     def apply(self, update: Update) -> None:

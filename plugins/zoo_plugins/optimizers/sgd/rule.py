@@ -14,7 +14,7 @@ class Momentum(Optimizer):
         self._momentum = config.momentum
         self._gain = 1 - (config.momentum if config.dampening is None else config.dampening)
 
-    def initial_state(self, weight: Tensor) -> dict[str, Tensor]:
+    def initial_state(self, weight: Tensor, hidden: bool) -> dict[str, Tensor]:
         return {"velocity": torch.zeros_like(weight)} if self._momentum else {}
 
     def apply(self, update: Update) -> None:
