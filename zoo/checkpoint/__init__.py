@@ -1,19 +1,48 @@
 """Checkpoints as lazy tensors, and the key tables that name them. Nothing here imports torch."""
 
-from zoo.checkpoint.files import parse_json, read_companions, read_text
+from zoo.checkpoint.family import Architecture
+from zoo.checkpoint.files import (
+    COMPANIONS,
+    MAX_DEPTH,
+    check_size,
+    inside,
+    json_text,
+    parse_json,
+    parsing,
+    read_companions,
+    read_json,
+    read_text,
+    write_files,
+)
 from zoo.checkpoint.keys import FoldedBias, Key, KeyTable
-from zoo.checkpoint.lazy import Checkpoint, LazyTensor
+from zoo.checkpoint.lazy import Checkpoint, LazyTensor, dtype_of
+from zoo.checkpoint.match import match as match_tensors
+from zoo.checkpoint.mx8 import is_compressed
 from zoo.checkpoint.safetensors import read_tensors, write_tensors
+from zoo.checkpoint.sources import Reading
 
 __all__ = [
+    "COMPANIONS",
+    "MAX_DEPTH",
+    "Architecture",
     "Checkpoint",
     "FoldedBias",
     "Key",
     "KeyTable",
     "LazyTensor",
+    "Reading",
+    "check_size",
+    "dtype_of",
+    "inside",
+    "is_compressed",
+    "json_text",
+    "match_tensors",
     "parse_json",
+    "parsing",
     "read_companions",
+    "read_json",
     "read_tensors",
     "read_text",
+    "write_files",
     "write_tensors",
 ]

@@ -1,7 +1,7 @@
 """Key tables: one declaration of how a family's parameters are stored, run in both directions."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -27,17 +27,20 @@ class Key:
     part: Literal["backbone", "optional", "head"] = "backbone"
     shares: tuple[int, ...] = ()
 
+    @property
+    def modules(self) -> tuple[str, ...]:
+        return (self.stored,) if isinstance(self.stored, str) else self.stored
+
     def sizes(self, rows: int) -> list[int]:
         """The rows that go to each stored tensor."""
-        shares = self.shares or (1,) * (1 if isinstance(self.stored, str) else len(self.stored))
+        shares = self.shares or (1,) * len(self.modules)
         return [rows * share // sum(shares) for share in shares]
 
     def stored_names(self, parameter: str) -> list[str] | None:
         """Where `parameter` is stored, or None if it is not this key's."""
         module, _, leaf = parameter.rpartition(".")
         match = re.fullmatch(re.escape(self.module).replace(r"\{n\}", r"(?P<n>\d+)"), module)
-        names = (self.stored,) if isinstance(self.stored, str) else self.stored
-        return [f"{name.format(**match.groupdict())}.{leaf}" for name in names] if match else None
+        return [f"{name.format(**match.groupdict())}.{leaf}" for name in self.modules] if match else None
 
     def store(self, tensor: LazyTensor) -> list[LazyTensor]:
         return [part.transposed() if self.transposed else part for part in tensor.split(self.sizes(tensor.shape[0]))]
@@ -108,27 +111,34 @@ class KeyTable:
         heads += [second.rpartition(".")[0] for second in self.tied]
         return module in heads and leaf in ("weight", "bias")
 
-    def canonical(self, tensors: Mapping[str, LazyTensor]) -> dict[str, LazyTensor]:
-        """A checkpoint's weights under the names that `store` gives, each tied tensor once."""
+    def is_transposed(self, name: str) -> bool:
+        """Whether a stored matrix is [in, out]."""
+        module = re.sub(r"(?<=\.)\d+(?=\.)", "{n}", name, count=1).rpartition(".")[0]
+        return any(key.transposed and {module, name.rpartition(".")[0]} & set(key.modules) for key in self.keys)
+
+    def canonical_names(self, originals: Collection[str]) -> dict[str, str]:
+        """Each of a checkpoint's names -> the one that `store` gives."""
         prefixes = (self.prefix, self.other_prefix or self.prefix)
-        bare = not any(name.startswith(prefixes) for name in tensors)
-        result: dict[str, LazyTensor] = {}
-        for original, tensor in tensors.items():
+        bare = not any(name.startswith(prefixes) for name in originals)
+        names = {}
+        for original in originals:
             name = self.prefix + original.removeprefix(prefixes[1]) if original.startswith(prefixes[1]) else original
             for old, new in self.aliases.items():
                 name = name.removesuffix(old) + new if name.endswith(old) else name
-            name = self.prefix + name if bare and not self.is_head(name) else name
+            names[original] = self.prefix + name if bare and not self.is_head(name) else name
+        return names
+
+    def canonical(self, tensors: Mapping[str, LazyTensor]) -> dict[str, LazyTensor]:
+        """A checkpoint's weights under the names that `store` gives, each tied tensor once."""
+        result: dict[str, LazyTensor] = {}
+        for original, name in self.canonical_names(tensors).items():
             if name in result:
                 raise ZooError(f"The checkpoint holds {name} twice, once as {original}. Remove one of them.")
             if not name.endswith(tuple(self.buffers)):
-                result[name] = tensor
+                result[name] = tensors[original]
         for second, first in self.tied.items():
             copy = result.pop(second, None)
-            if (
-                copy
-                and result.setdefault(first, copy) is not copy
-                and not np.array_equal(copy.read(), result[first].read())
-            ):
+            if copy and not result.setdefault(first, copy).equals(copy):
                 raise ZooError(
                     f"The checkpoint's config ties {second} to {first}, but the two differ. "
                     "Set tie_word_embeddings to false in its config.json."

@@ -1,18 +1,17 @@
-"""One safetensors file, read and written a tensor at a time."""
+"""One safetensors file, read and written a few rows at a time."""
 
 import json
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from zoo.checkpoint.lazy import LazyTensor
+from zoo.checkpoint.lazy import LazyTensor, dtype_of
 from zoo.errors import ZooError
 
 # The format's codes, and numpy's names.
 _TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool"}
+_TYPES |= {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "C64": "complex64"}
 _TYPES |= {f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
@@ -23,23 +22,18 @@ def read_tensors(path: Path) -> dict[str, LazyTensor]:
             headers = {name: (part.get_shape(), part.get_dtype()) for name, part in slices.items()}
     except SafetensorError as error:
         raise ZooError(f"{path} is cut short or damaged ({error}). Fetch it again.") from None
-    for name, (_, code) in headers.items():
-        if code == "BF16":
-            import ml_dtypes  # noqa: F401 - teaches numpy the type, and is too slow to import for every checkpoint.
+    # The library has checked that the tensors follow the header without gaps.
+    with path.open("rb") as raw:
+        offset = 8 + int.from_bytes(raw.read(8), "little")
+    tensors = {}
+    for name, (shape, code) in headers.items():
         if code not in _TYPES:
             raise ZooError(
                 f"{name} in {path} has the type {code}, which zoo cannot read. Use an unquantised checkpoint."
             )
-    return {
-        name: LazyTensor(tuple(shape), np.dtype(_TYPES[code]), partial(_read, path, name))
-        for name, (shape, code) in headers.items()
-    }
-
-
-def _read(path: Path, name: str) -> np.ndarray:
-    # Opened for each tensor, so that the file's pages do not stay mapped into the process.
-    with safe_open(path, "numpy") as file:
-        return file.get_tensor(name)
+        tensors[name] = LazyTensor.in_file(path, offset, shape, dtype_of(_TYPES[code]))
+        offset += tensors[name].nbytes
+    return tensors
 
 
 def write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
@@ -51,6 +45,8 @@ def write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
     offset = 0
     for name in names:
         tensor = tensors[name]
+        if tensor.dtype.name not in codes:
+            raise ZooError(f"{name} has the type {tensor.dtype.name}, which safetensors lacks. Use another format.")
         header[name] = {
             "dtype": codes[tensor.dtype.name],
             "shape": tensor.shape,
@@ -62,4 +58,4 @@ def write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
     with path.open("wb") as file:
         file.write(len(encoded).to_bytes(8, "little") + encoded)
         for name in names:
-            file.write(np.ascontiguousarray(tensors[name].read()).reshape(-1).view(np.uint8).data)
+            tensors[name].write(file)

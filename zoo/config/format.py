@@ -4,23 +4,33 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from zoo.config.record import Record, record
 
 if TYPE_CHECKING:
-    from zoo.checkpoint import Checkpoint
+    from zoo.checkpoint import Checkpoint, Reading
 
 
 @record
 class Format(Record, ABC):
+    """Its fields are options for writing, which `zoo convert --set` changes."""
+
+    readable: ClassVar[bool] = True
+    # Which format a folder is read in, if it matches several.
+    priority: ClassVar[int] = 0
+
     @abstractmethod
     def matches(self, path: Path) -> bool: ...
 
     @abstractmethod
-    def read(self, path: Path) -> Checkpoint:
+    def read(self, path: Path, reading: Reading) -> Checkpoint:
         """Read headers and small files. Tensors stay on disk until asked for."""
 
     @abstractmethod
     def write(self, checkpoint: Checkpoint, path: Path) -> None:
         """Create `path`. The caller makes the write atomic."""
+
+    def select(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The part of an open checkpoint that this format stores."""
+        return checkpoint

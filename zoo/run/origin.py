@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 
 from zoo.checkpoint import Checkpoint, read_companions
+from zoo.checkpoint.family import family_of
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.sources import locate
 from zoo.config.head import HeadConfig
@@ -12,7 +13,7 @@ from zoo.config.run import RunConfig
 from zoo.config.validate import parse
 from zoo.data import Tokenizer
 from zoo.errors import ZooError, listed
-from zoo.registry import Registry, sole
+from zoo.registry import Registry
 
 
 def choose_model(config: RunConfig, checkpoint: Checkpoint | None, registry: Registry) -> ModelConfig:
@@ -23,7 +24,7 @@ def choose_model(config: RunConfig, checkpoint: Checkpoint | None, registry: Reg
                 "No model is chosen. Set checkpoint= to a hub id or a folder, or model= to one of `zoo list models`."
             )
         return choice
-    family = type(choice) if isinstance(choice, ModelConfig) else _family(checkpoint, registry)
+    family = type(choice) if isinstance(choice, ModelConfig) else family_of(checkpoint.config, registry)
     if not family.reads(checkpoint.config.get("model_type")):
         raise ZooError(
             f"model={choice.name} is a {family.model_type}, but the checkpoint is a "
@@ -46,18 +47,6 @@ def choose_model(config: RunConfig, checkpoint: Checkpoint | None, registry: Reg
                 "Leave model= out: a checkpoint supplies its architecture."
             )
     return choice
-
-
-def _family(checkpoint: Checkpoint, registry: Registry) -> type[ModelConfig]:
-    model_type = checkpoint.config.get("model_type")
-    entries = registry.entries(ModelConfig)
-    if families := {type(entry.record): entry for entry in entries if entry.record.reads(model_type)}:
-        return type(sole(families.values(), f"The model type {model_type!r}"))
-    known = listed(sorted({entry.record.model_type for entry in entries}), limit=20)
-    raise ZooError(
-        f"The checkpoint's model type is {model_type!r}, and the installed plugins provide {known}. "
-        f"Use one of those, or install a plugin for it.{registry.failure_hint()}"
-    )
 
 
 def stored_head(

@@ -1,41 +1,48 @@
 """Reads and writes the folder, one tensor at a time."""
 
-import json
 from pathlib import Path
 
-from zoo.api import ZooError
-from zoo.checkpoint import Checkpoint, LazyTensor, parse_json, read_companions, read_tensors, read_text, write_tensors
-from zoo_plugins.formats.hf import INDEX, WEIGHTS
+from zoo.checkpoint import (
+    Checkpoint,
+    LazyTensor,
+    Reading,
+    inside,
+    is_compressed,
+    json_text,
+    read_tensors,
+    write_tensors,
+)
+from zoo_plugins.formats.common import beside, read_shards, unwrapped, write_beside
+from zoo_plugins.formats.hf import COMPRESSED, PLAIN, weights_in
 
 
-def read(folder: Path) -> Checkpoint:
-    config = parse_json(read_text(folder / "config.json"), folder / "config.json")
-    tensors: dict[str, LazyTensor] = {}
-    for path in [folder / WEIGHTS] if (folder / WEIGHTS).is_file() else _shards(folder):
-        shard = read_tensors(path)
-        if repeated := tensors.keys() & shard.keys():
-            raise ZooError(f"{min(repeated)} is in two shards of {folder}. Fetch the checkpoint again.")
-        tensors |= shard
-    return Checkpoint(config, tensors, read_companions(folder))
+def read(path: Path, reading: Reading) -> Checkpoint:
+    weights = weights_in(path)
+    assert weights is not None
+    weights = inside(path, weights.name) if path.is_dir() else weights
+    tensors = read_shards(weights, read_tensors) if weights.suffix == ".json" else read_tensors(weights)
+    config, files = beside(weights.parent, reading)
+    return Checkpoint(config, unwrapped(tensors), files)
 
 
-def write(checkpoint: Checkpoint, folder: Path) -> None:
-    folder.mkdir()
-    config = json.dumps(checkpoint.config, indent=2, ensure_ascii=False) + "\n"
-    for name, text in {**checkpoint.files, "config.json": config}.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
-    write_tensors(checkpoint.tensors, folder / WEIGHTS)
-
-
-def _shards(folder: Path) -> list[Path]:
-    index = parse_json(read_text(folder / INDEX), folder / INDEX).get("weight_map")
-    if not isinstance(index, dict):
-        raise ZooError(f"{folder / INDEX} has no weight_map. Fetch the checkpoint again.")
-    names = sorted({str(name) for name in index.values()})
-    for name in names:
-        if Path(name).name != name or not (folder / name).is_file():
-            raise ZooError(
-                f"{folder / INDEX} names the shard {name!r}, which is not in that folder. Fetch the checkpoint again."
-            )
-    return [folder / name for name in names]
+def write(checkpoint: Checkpoint, folder: Path, shard_size: int | None) -> None:
+    write_beside(checkpoint, folder)
+    stem = COMPRESSED if is_compressed(checkpoint) else PLAIN
+    shards: list[dict[str, LazyTensor]] = [{}]
+    filled = 0
+    for name, tensor in checkpoint.tensors.items():
+        if shard_size and filled and filled + tensor.nbytes > shard_size:
+            shards.append({})
+            filled = 0
+        shards[-1][name] = tensor
+        filled += tensor.nbytes
+    if len(shards) == 1:
+        write_tensors(shards[0], folder / f"{stem}.safetensors")
+        return
+    places: dict[str, str] = {}
+    for number, shard in enumerate(shards, 1):
+        file = f"{stem}-{number:05}-of-{len(shards):05}.safetensors"
+        write_tensors(shard, folder / file)
+        places |= dict.fromkeys(shard, file)
+    index = {"metadata": {"total_size": sum(t.nbytes for t in checkpoint.tensors.values())}, "weight_map": places}
+    (folder / f"{stem}.safetensors.index.json").write_text(json_text(index))

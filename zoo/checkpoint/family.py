@@ -1,0 +1,51 @@
+"""From a config.json to the installed family that implements it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from zoo.checkpoint.keys import KeyTable
+from zoo.config.model import ModelConfig, Output
+from zoo.config.validate import parse
+from zoo.errors import ZooError, listed
+from zoo.registry import Registry, sole
+
+
+def family_of(config: Mapping[str, Any], registry: Registry) -> type[ModelConfig]:
+    model_type = config.get("model_type")
+    if model_type is None:
+        raise ZooError("The checkpoint does not say what model it is. Put that model's config.json beside it.")
+    entries = registry.entries(ModelConfig)
+    if families := {type(entry.record): entry for entry in entries if entry.record.reads(model_type)}:
+        return type(sole(families.values(), f"The model type {model_type!r}"))
+    known = listed(sorted({entry.record.model_type for entry in entries}), limit=20)
+    raise ZooError(
+        f"The checkpoint's model type is {model_type!r}, and the installed plugins provide {known}. "
+        f"Use one of those, or install a plugin for it.{registry.failure_hint()}"
+    )
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A model and the output that its config.json declares. One that declares none has hidden states."""
+
+    model: ModelConfig
+    output: Output
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], registry: Registry) -> Self:
+        family = family_of(config, registry)
+        model = parse(family, {"name": "auto", **family.settings_from(config)}, "config.json: model")
+        declared, labels = config.get("architectures"), config.get("id2label")
+        kinds = [kind for kind, name in model.architectures.items() if isinstance(declared, list) and name in declared]
+        size = len(labels) if isinstance(labels, dict) else config.get("num_labels", 2)
+        return cls(model, Output(kinds[0] if kinds else "hidden", size))
+
+    @property
+    def keys(self) -> KeyTable:
+        return self.model.keys(self.output)
+
+    @property
+    def ties(self) -> Mapping[str, str]:
+        """The key table's ties, if this output has the layer that shares the word table."""
+        return self.keys.tied if self.output.kind in ("next_token", "masked", "pretraining") else {}
