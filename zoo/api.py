@@ -4,21 +4,25 @@ from zoo.config.data import DataConfig, Split
 from zoo.config.entries import AttentionConfig, BackendConfig, Command, Recipe
 from zoo.config.format import Format
 from zoo.config.head import HeadConfig
+from zoo.config.initializer import INITIALIZERS, Initializer
 from zoo.config.model import Activation, ModelConfig, Output, Pooling, architectures
-from zoo.config.optimizer import OptimizerConfig, ScheduleConfig
+from zoo.config.optimizer import CompoundSchedule, OptimizerConfig, ScheduleConfig
 from zoo.config.record import Count, NonNegative, Positive, Rate, Share, Steps, record
 from zoo.errors import ZooError, listed, suggest
 from zoo.hookspecs import Register, hookimpl
 
 __all__ = [
+    "INITIALIZERS",
     "Activation",
     "AttentionConfig",
     "BackendConfig",
     "Command",
+    "CompoundSchedule",
     "Count",
     "DataConfig",
     "Format",
     "HeadConfig",
+    "Initializer",
     "ModelConfig",
     "NonNegative",
     "OptimizerConfig",

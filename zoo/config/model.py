@@ -5,8 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from zoo.config.initializer import Initializer
 from zoo.config.record import Count, Positive, Rate, Record, record
 from zoo.errors import ZooError
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from zoo.nn import Model
 
 Activation = Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "quick_gelu", "relu", "leaky_relu_0.1", "silu"]
+NormType = Literal["layernorm", "rmsnorm"]
 Pooling = Literal["first", "last", "mean", "mean_sqrt", "max"]
 
 # Output kind -> how transformers ends the name of the class with that output.
@@ -31,6 +34,9 @@ _CLASS_ENDINGS = {
 
 # Features of config.json, in any family, that change what the stored tensors mean.
 _UNSUPPORTED = ("auto_map", "quantization_config", "pruned_heads", "add_cross_attention")
+# What the model type of a variant starts with, and the keys that config.json then has besides the family's.
+_VARIANT = "zoo-"
+_NORM_KEYS = {"norm_type": "zoo_norm_type", "norm_kwargs": "zoo_norm_kwargs"}
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,8 @@ class ModelConfig(Record, ABC):
     stored_as: ClassVar[Mapping[str, str]]
     # Key of config.json -> the only value that the family implements.
     fixed: ClassVar[Mapping[str, object]] = {}
+    # The type of all the family's norms, if it says. Choosing that one then changes nothing.
+    usual_norm: ClassVar[NormType | None] = None
 
     pretrained: str | None = None
     vocab_size: Count
@@ -76,14 +84,44 @@ class ModelConfig(Record, ABC):
     init_std: Positive = 0.02
     # Overrules every field whose name ends in `_dropout`.
     dropout: Rate | None = None
+    # These replace the family's own norms. The arguments are those of torch's LayerNorm.
+    norm_type: NormType | None = None
+    norm_kwargs: dict[Literal["eps", "bias", "elementwise_affine"], Any] | None = None
+    # These replace the family's own first values. Each is a name, or a name with parameters.
+    embedding_initializer: Initializer | str | None = None
+    initializer: Initializer | str | None = None
+    output_layer_initializer: Initializer | str | None = None
+    ffn_initializer: Initializer | str | None = None
+    ffn_output_layer_initializer: Initializer | str | None = None
+    head_initializer: Initializer | str | None = None
+
+    def __init_subclass__(cls) -> None:
+        cls.stored_as = {**getattr(cls, "stored_as", {}), **_NORM_KEYS}
 
     def __post_init__(self) -> None:
         if self.hidden_size % self.num_heads:
             raise ValueError(f"hidden_size ({self.hidden_size}) must be a multiple of num_heads ({self.num_heads})")
-        if self.dropout is not None:
-            for field in fields(self):
-                if field.name.endswith("_dropout"):
-                    object.__setattr__(self, field.name, self.dropout)
+        for name, value in vars(self).items():
+            if name.endswith("_dropout") and self.dropout is not None:
+                object.__setattr__(self, name, self.dropout)
+            elif name.endswith("initializer") and isinstance(value, str):
+                object.__setattr__(self, name, Initializer(name=value))
+        self._settle_norms()
+
+    def _settle_norms(self) -> None:
+        """Leaves in the two keys only what the family cannot do by itself."""
+        arguments = {key: value for key, value in (self.norm_kwargs or {}).items() if value is not None}
+        for key, value in arguments.items():
+            if key == "eps" and not (type(value) in (int, float) and 0 < value < float("inf")):
+                raise ValueError("norm_kwargs.eps must be a number above 0")
+            if key != "eps" and not isinstance(value, bool):
+                raise ValueError(f"norm_kwargs.{key} must be true or false")
+        if arguments.get("bias") and (self.norm_type or self.usual_norm) == "rmsnorm":
+            raise ValueError("rmsnorm has no bias. Leave norm_kwargs.bias out, or set norm_type=layernorm")
+        if "eps" in arguments and hasattr(self, "norm_eps"):
+            object.__setattr__(self, "norm_eps", arguments.pop("eps"))
+        object.__setattr__(self, "norm_type", None if self.norm_type == self.usual_norm else self.norm_type)
+        object.__setattr__(self, "norm_kwargs", arguments or None)
 
     @property
     def context_length(self) -> int:
@@ -96,8 +134,19 @@ class ModelConfig(Record, ABC):
         return "last" if self.causal else "first"
 
     @abstractmethod
-    def build(self, output: Output) -> Model:
+    def assemble(self, output: Output) -> Model:
         """The stages and the readout. Called on the meta device; the parameters are filled afterwards."""
+
+    def build(self, output: Output) -> Model:
+        """The family's model, with the norms that the config asks for."""
+        model = self.assemble(output)
+        if self.norm_type or self.norm_kwargs:
+            resolve_name("zoo.nn.norms:replace_norms")(model, self.norm_type, **self.norm_kwargs or {})
+        return model
+
+    def is_variant(self, output: Output) -> bool:
+        """Whether others who read this model type would compute something else. It is then stored under another."""
+        return bool(self.norm_type or self.norm_kwargs)
 
     @abstractmethod
     def keys(self, output: Output) -> KeyTable:
@@ -105,7 +154,7 @@ class ModelConfig(Record, ABC):
 
     @classmethod
     def reads(cls, model_type: object) -> bool:
-        return model_type == cls.model_type
+        return model_type in (cls.model_type, _VARIANT + cls.model_type)
 
     @classmethod
     def settings_from(cls, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,4 +174,6 @@ class ModelConfig(Record, ABC):
     def stored_config(self, output: Output) -> dict[str, Any]:
         """The family's part of `config.json`."""
         settings = {key: getattr(self, field) for field, key in self.stored_as.items()}
-        return {"model_type": self.model_type, "architectures": [self.architectures[output.kind]], **settings}
+        settings = {key: value for key, value in settings.items() if value or key not in _NORM_KEYS.values()}
+        model_type = _VARIANT + self.model_type if self.is_variant(output) else self.model_type
+        return {"model_type": model_type, "architectures": [self.architectures[output.kind]], **settings}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
-from zoo.config.record import NonNegative, Record, Share, Steps, record
+from zoo.config.record import Count, NonNegative, Record, Share, Steps, record
 
 if TYPE_CHECKING:
     from zoo.nn import Optimizer
@@ -25,21 +25,37 @@ class OptimizerConfig(Record, ABC):
 
 
 @record
-class ScheduleConfig(Record, ABC):
-    """A linear warm-up from zero, then a decay. `warmup_steps` overrules `warmup_ratio`."""
+class ScheduleConfig(Record):
+    """A linear warm-up from zero, then shares of the optimizer's rate. A schedule overrides `decay` or `share`."""
 
     warmup_ratio: Share = 0.1
+    # Overrules `warmup_ratio`.
     warmup_steps: Steps | None = None
+    # The steps that the schedule spans, with its warm-up. None means the rest of the run.
+    total_iters: Count | None = None
 
-    @abstractmethod
     def decay(self, progress: float) -> float:
-        """The share of the peak rate, as `progress` runs from 0 to 1 after the warm-up."""
+        """The share of the rate, as `progress` runs from 0 to 1 after the warm-up."""
+        return 1
+
+    def share(self, done: int, length: int) -> float:
+        """The share of the rate `done` steps after the warm-up. A run may go on beyond the schedule's `length`."""
+        return self.decay(min(1, done / length))
+
+    def factor(self, done: int, total: int) -> float:
+        """The share of the rate once `done` of `total` steps are over."""
+        total = self.total_iters or total
+        warmup = int(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps
+        return done / warmup if done < warmup else self.share(done - warmup, max(1, total - warmup))
 
     def rate(self, lr: float, done: int, total: int) -> float:
         """The learning rate once `done` of `total` steps are over. `lr` is the optimizer's."""
         return lr * self.factor(done, total)
 
-    def factor(self, done: int, total: int) -> float:
-        """The share of the peak rate once `done` of `total` steps are over."""
-        warmup = int(self.warmup_ratio * total) if self.warmup_steps is None else self.warmup_steps
-        return done / warmup if done < warmup else self.decay((done - warmup) / max(1, total - warmup))
+
+@record
+class CompoundSchedule(ScheduleConfig):
+    """In a config, each piece is the `name` of a registered schedule with that schedule's keys."""
+
+    warmup_ratio: Share = 0
+    pieces: tuple[ScheduleConfig, ...] = ()

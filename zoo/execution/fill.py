@@ -9,13 +9,15 @@ from torch import Tensor, nn
 
 from zoo.checkpoint import KeyTable, LazyTensor
 from zoo.config.model import ModelConfig
+from zoo.execution.initializers import draw_, initializers
 from zoo.seeds import derive_seed
 
 
 class FirstValues:
-    """What `loaded` lacks comes from the module's `reset_parameters`, seeded by the module's name.
+    """What `loaded` lacks comes from the config's initializers, or else from the module's `reset_parameters`.
 
-    That includes the rows that a table has gained since it was stored. The values never depend on the order of asking.
+    That includes the rows that a table has gained since it was stored. The values are seeded by name, and so never
+    depend on the order of asking.
     """
 
     def __init__(
@@ -24,13 +26,17 @@ class FirstValues:
         # A copy, because executors split and replace the parameters of their model.
         self._model, self._loaded, self._seed = deepcopy(model), loaded, seed
         self._shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
+        self._keys, self._initializers = keys, initializers(config, model)
         # What was initialised with the parameter last asked for, and has not been asked for yet.
         self._spare: dict[str, Tensor] = {}
 
     def __call__(self, name: str) -> Tensor:
         """A parameter's value, in fp32 on the host. It is the caller's to change."""
         parts = [_tensor(self._loaded[name])] if name in self._loaded else []
-        if self._lacking(name):
+        lacking = self._lacking(name)
+        if lacking and name in self._initializers:
+            parts.append(self._drawn(name)[-lacking[0] :])
+        elif lacking:
             if name not in self._spare:
                 self._spare = self._initialized(name.rpartition(".")[0])
             parts.append(self._spare.pop(name))
@@ -43,6 +49,14 @@ class FirstValues:
             return shape
         rows = shape[0] - self._loaded[name].shape[0]
         return (rows, *shape[1:]) if rows else None
+
+    def _drawn(self, name: str) -> Tensor:
+        """A fused matrix is drawn as the stored tensors that it holds, each with its own fans."""
+        value = torch.empty(self._shapes[name])
+        generator = torch.Generator().manual_seed(derive_seed(self._seed, "init", name))
+        for part in value.split(self._keys.find(name)[0].sizes(len(value))):
+            draw_(part, self._initializers[name], generator)
+        return value
 
     def _initialized(self, path: str) -> dict[str, Tensor]:
         module = self._model.get_submodule(path)

@@ -5,13 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo.config.model import NormType
+from zoo.errors import ZooError
+from zoo.nn.attention import Attention
+
 LayerNorm = nn.LayerNorm
 
 
 class RMSNorm(nn.Module):
     def __init__(self, size: int, eps: float) -> None:
         super().__init__()
-        self.eps = eps
+        self.normalized_shape, self.eps = (size,), eps
         self.weight = nn.Parameter(torch.empty(size))
 
     def reset_parameters(self) -> None:
@@ -26,6 +30,34 @@ class RMSNorm(nn.Module):
             if torch.is_grad_enabled()
             else (x * _inverse_rms(x, self.eps)).mul_(weight)
         )
+
+
+def replace_norms(
+    model: nn.Module,
+    norm_type: NormType | None,
+    *,
+    eps: float | None = None,
+    bias: bool | None = None,
+    elementwise_affine: bool = True,
+) -> None:
+    """None keeps what each norm has. The norms of attention's queries and keys stay as they are."""
+    found: list[tuple[nn.Module, str, Any]] = [
+        (parent, name, child)
+        for parent in model.modules()
+        for name, child in parent.named_children()
+        if type(child) in (LayerNorm, RMSNorm, nn.RMSNorm) and not isinstance(parent, Attention)
+    ]
+    if not found:
+        raise ZooError("This family has norms of its own kind. Leave model.norm_type and model.norm_kwargs out.")
+    for parent, name, old in found:
+        [size], was_layer_norm = old.normalized_shape, isinstance(old, LayerNorm)
+        new: nn.Module
+        if norm_type == "layernorm" or (norm_type is None and was_layer_norm):
+            had_bias = not was_layer_norm or old.bias is not None
+            new = LayerNorm(size, eps or old.eps, elementwise_affine, had_bias if bias is None else bias)
+        else:
+            new = RMSNorm(size, eps or old.eps) if elementwise_affine else nn.RMSNorm(size, eps or old.eps, False)
+        parent.register_module(name, new)
 
 
 def _inverse_rms(x: Tensor, eps: float) -> Tensor:

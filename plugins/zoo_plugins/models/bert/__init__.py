@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from zoo.api import (
     Activation,
@@ -22,15 +22,13 @@ if TYPE_CHECKING:
     from zoo.checkpoint import KeyTable
     from zoo.nn import Model
 
-# The model type of a BERT whose masked-token head has no transform, which transformers cannot express.
-_WITHOUT_TRANSFORM = "bert-without-mlm-transform"
-
 
 @record
 class Encoder(ModelConfig):
     """What BERT shares with RoBERTa."""
 
     causal = False
+    usual_norm = "layernorm"
     stored_as = {
         "vocab_size": "vocab_size",
         "hidden_size": "hidden_size",
@@ -85,15 +83,10 @@ class Bert(Encoder):
     # False stops the gradient at the word lookup. The table still learns through the masked-token projection.
     update_embedding_dict: bool = True
 
-    @classmethod
-    def reads(cls, model_type: object) -> bool:
-        return model_type in (cls.model_type, _WITHOUT_TRANSFORM)
+    def is_variant(self, output: Output) -> bool:
+        return super().is_variant(output) or (not self.mlm_transform and output.kind in ("masked", "pretraining"))
 
-    def stored_config(self, output: Output) -> dict[str, Any]:
-        foreign = not self.mlm_transform and output.kind in ("masked", "pretraining")
-        return super().stored_config(output) | ({"model_type": _WITHOUT_TRANSFORM} if foreign else {})
-
-    def build(self, output: Output) -> Model:
+    def assemble(self, output: Output) -> Model:
         from zoo_plugins.models.bert.model import build
 
         return build(self, output)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class DistilBert(ModelConfig):
     model_type = "distilbert"
     causal = False
+    usual_norm = "layernorm"
     architectures = architectures("DistilBert", "masked")
     stored_as = {
         "vocab_size": "vocab_size",
@@ -47,7 +48,7 @@ class DistilBert(ModelConfig):
     classifier_dropout: Rate = 0.2
     span_dropout: Rate = 0.1
 
-    def build(self, output: Output) -> Model:
+    def assemble(self, output: Output) -> Model:
         from zoo_plugins.models.distilbert.model import build
 
         return build(self, output)

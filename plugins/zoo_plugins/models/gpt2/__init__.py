@@ -23,6 +23,7 @@ _GPT3_SIZES += [("2.7b", 32, 2560, 32), ("6.7b", 32, 4096, 32), ("13b", 40, 5120
 class Gpt2(ModelConfig):
     model_type = "gpt2"
     causal = True
+    usual_norm = "layernorm"
     architectures = architectures("GPT2") | {"next_token": "GPT2LMHeadModel"}
     stored_as = {
         "vocab_size": "vocab_size",
@@ -39,6 +40,7 @@ class Gpt2(ModelConfig):
         "hidden_dropout": "resid_pdrop",
         "attention_dropout": "attn_pdrop",
         "token_dropout": "classifier_dropout",
+        **{key: key for key in ("qkv_bias", "attention_out_bias", "mlp_bias")},
     }
     fixed = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "reorder_and_upcast_attn": False}
 
@@ -56,8 +58,15 @@ class Gpt2(ModelConfig):
     hidden_dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
     token_dropout: Rate = 0.1
+    qkv_bias: bool = True
+    attention_out_bias: bool = True
+    mlp_bias: bool = True
 
-    def build(self, output: Output) -> Model:
+    @property
+    def inner_size(self) -> int:
+        return self.ffn_size or 4 * self.hidden_size
+
+    def assemble(self, output: Output) -> Model:
         from zoo_plugins.models.gpt2.model import build
 
         return build(self, output)

@@ -6,6 +6,13 @@ from zoo_plugins.models.gpt2 import Gpt2
 
 
 def key_table(config: Gpt2, output: Output) -> KeyTable:
+    size = config.hidden_size
+    biases = {
+        "attn.c_attn": (config.qkv_bias, 3 * size),
+        "attn.c_proj": (config.attention_out_bias, size),
+        "mlp.c_fc": (config.mlp_bias, config.inner_size),
+        "mlp.c_proj": (config.mlp_bias, size),
+    }
     return KeyTable(
         prefix="transformer.",
         keys=[
@@ -26,5 +33,12 @@ def key_table(config: Gpt2, output: Output) -> KeyTable:
         other_heads=["multiple_choice_head.summary"],
         buffers=[".attn.bias", ".attn.masked_bias"],
         tied={"lm_head.weight": "transformer.wte.weight"} if config.tied else {},
-        folds=[FoldedBias("readout.score", "norm")],
+        # A variant's final norm may have no bias to fold into.
+        folds=[] if config.is_variant(output) else [FoldedBias("readout.score", "norm")],
+        zeros={
+            f"transformer.h.{n}.{layer}.bias": (rows,)
+            for n in range(config.num_layers)
+            for layer, (present, rows) in biases.items()
+            if not present
+        },
     )

@@ -35,8 +35,17 @@ def block(config: Gpt2) -> Stage:
     size, std = config.hidden_size, config.init_std
     out_std = std / (2 * config.num_layers) ** 0.5
     return PreNormBlock(
-        Attention(size, config.num_heads, causal=True, dropout=config.attention_dropout, std=std, out_std=out_std),
-        FeedForward(size, config.ffn_size or 4 * size, config.activation, std=std, out_std=out_std),
+        Attention(
+            size,
+            config.num_heads,
+            causal=True,
+            dropout=config.attention_dropout,
+            std=std,
+            out_std=out_std,
+            bias=config.qkv_bias,
+            out_bias=config.attention_out_bias,
+        ),
+        FeedForward(size, config.inner_size, config.activation, std=std, out_std=out_std, bias=config.mlp_bias),
         norms=(LayerNorm(size, config.norm_eps), LayerNorm(size, config.norm_eps)),
         dropouts=(config.hidden_dropout, config.hidden_dropout),
     )

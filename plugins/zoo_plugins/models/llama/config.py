@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @record
 class Decoder(ModelConfig):
     causal = True
+    usual_norm = "rmsnorm"
     stored_as = {
         "vocab_size": "vocab_size",
         "hidden_size": "hidden_size",
@@ -101,7 +102,7 @@ class Decoder(ModelConfig):
             "num_key_value_heads": self.kv_heads,
         }
 
-    def build(self, output: Output) -> Model:
+    def assemble(self, output: Output) -> Model:
         from zoo_plugins.models.llama.model import build
 
         return build(self, output)

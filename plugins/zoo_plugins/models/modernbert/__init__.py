@@ -38,6 +38,7 @@ _SAME_NAME = (
 class ModernBert(ModelConfig):
     model_type = "modernbert"
     causal = False
+    usual_norm = "layernorm"
     architectures = architectures("ModernBert", "masked")
     stored_as = {
         **{name: name for name in _SAME_NAME.split()},
@@ -97,7 +98,7 @@ class ModernBert(ModelConfig):
             settings |= {_THETAS[kind]: rope["rope_theta"]} if "rope_theta" in rope else {}
         return settings
 
-    def build(self, output: Output) -> Model:
+    def assemble(self, output: Output) -> Model:
         from zoo_plugins.models.modernbert.model import build
 
         return build(self, output)

@@ -26,7 +26,7 @@ class Roberta(Encoder):
         """Positions are numbered from just past the padding id."""
         return self.max_positions - self.padding_id - 1
 
-    def build(self, output: Output) -> Model:
+    def assemble(self, output: Output) -> Model:
         from zoo_plugins.models.roberta.model import build
 
         return build(self, output)
