@@ -1,10 +1,10 @@
-"""`optimizer=adamw`."""
+"""`optimizer=adamw` and `optimizer=adam`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from zoo.api import OptimizerConfig, Positive, Rate, Register, hookimpl, record
+from zoo.api import NonNegative, OptimizerConfig, Positive, Rate, Register, hookimpl, record
 
 if TYPE_CHECKING:
     from zoo.nn import Optimizer
@@ -12,15 +12,30 @@ if TYPE_CHECKING:
 
 @record
 class AdamW(OptimizerConfig):
+    # Whether the decay shrinks the weight, or is added to the gradient.
+    decoupled: ClassVar[bool] = True
+
     betas: tuple[Rate, Rate] = (0.9, 0.999)
     eps: Positive = 1e-8
+    bias_correction: bool = True
+    # Adds `eps` to the root of the uncorrected second moment, as Cerebras and TensorFlow do.
+    eps_before_correction: bool = False
+    amsgrad: bool = False
 
     def build(self) -> Optimizer:
-        from zoo_plugins.optimizers.adamw.rule import FusedAdamW
+        from zoo_plugins.optimizers.adamw.rule import FusedAdam
 
-        return FusedAdamW(self)
+        return FusedAdam(self)
+
+
+@record
+class Adam(AdamW):
+    decoupled = False
+
+    weight_decay: NonNegative = 0.0
 
 
 @hookimpl
 def zoo_optimizers(register: Register[OptimizerConfig]) -> None:
     register("adamw", AdamW(), "Adam with decoupled weight decay, on torch's fused kernel")
+    register("adam", Adam(), "Adam with weight decay as an L2 penalty, on torch's fused kernel")

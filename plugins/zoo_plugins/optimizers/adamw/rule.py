@@ -1,4 +1,6 @@
-"""torch's fused AdamW, with clipping as its gradient scale."""
+"""torch's fused Adam and AdamW, with clipping as their gradient scale."""
+
+import math
 
 import torch
 from torch import Tensor
@@ -6,32 +8,38 @@ from torch import Tensor
 from zoo.nn import Optimizer, Update
 from zoo_plugins.optimizers.adamw import AdamW
 
+_STATE = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
-class FusedAdamW(Optimizer):
+
+class FusedAdam(Optimizer):
     elementwise = True
 
     def __init__(self, config: AdamW) -> None:
         self._config = config
 
     def initial_state(self, weight: Tensor, hidden: bool) -> dict[str, Tensor]:
-        return {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
+        return {name: torch.zeros_like(weight) for name in _STATE[: 2 + self._config.amsgrad]}
 
     def apply(self, update: Update) -> None:
-        step = torch.full((), float(update.step), device=update.grad_divisor.device)
+        config = self._config
+        first, second = config.betas
+        # The kernel always corrects the bias, but after endless steps the correction is 1.
+        step = float(update.step) if config.bias_correction else math.inf
+        means, squares, peaks = ([state[name] for state in update.states if name in state] for name in _STATE)
         # The kernel is called directly because torch.optim imports the compiler, which takes seconds.
-        torch._fused_adamw_(
+        (torch._fused_adamw_ if config.decoupled else torch._fused_adam_)(
             list(update.weights),
             list(update.grads),
-            [state["exp_avg"] for state in update.states],
-            [state["exp_avg_sq"] for state in update.states],
-            [],
-            [step] * len(update.weights),
+            means,
+            squares,
+            peaks,
+            [torch.full((), step, device=update.grad_divisor.device)] * len(update.weights),
             lr=update.lr,
-            beta1=self._config.betas[0],
-            beta2=self._config.betas[1],
+            beta1=first,
+            beta2=second,
             weight_decay=update.weight_decay,
-            eps=self._config.eps,
-            amsgrad=False,
+            eps=config.eps / math.sqrt(1 - second**step) if config.eps_before_correction else config.eps,
+            amsgrad=config.amsgrad,
             maximize=False,
             grad_scale=update.grad_divisor,
         )
