@@ -16,6 +16,13 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def example_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("ZOO_CACHE_DIR", str(folder))
+    return folder / "examples"
+
+
 @pytest.fixture
 def shared():
     if "ZOO_SHARED" not in os.environ:

@@ -8,7 +8,7 @@ from zoo.config.initializer import INITIALIZERS, Initializer
 from zoo.config.model import Activation, ModelConfig, Output, Pooling, architectures
 from zoo.config.optimizer import CompoundSchedule, OptimizerConfig, ScheduleConfig
 from zoo.config.record import Count, NonNegative, Positive, Rate, Share, Steps, record
-from zoo.errors import ZooError, listed, suggest
+from zoo.errors import ZooError, listed, quoted, suggest
 from zoo.hookspecs import Register, hookimpl
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "architectures",
     "hookimpl",
     "listed",
+    "quoted",
     "record",
     "suggest",
 ]

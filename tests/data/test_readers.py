@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from zoo.data import Columns, Table, format_of, read_tables
+from zoo.data import Columns, DataFile, Table, format_of, read_tables
 from zoo.errors import ZooError
 from zoo_plugins.data import Files
 
@@ -16,7 +16,7 @@ TSV = "text\tlabel\ncafé, NA\ta\n007\tb\nnull\ta\n"
 
 def read(name, content, **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return next(read_tables(Path(name), format_of(Path(name)), **options))
+    return next(read_tables(name, [DataFile(Path(name), format_of(Path(name)), **options)]))
 
 
 @pytest.mark.parametrize(

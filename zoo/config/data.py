@@ -28,6 +28,13 @@ class DataConfig(Record, ABC):
     def check(self, split: Split) -> None:
         """Raise ZooError if a job that needs `split` cannot start. Called before anything is downloaded."""
 
+    def identity(self, split: Split, head: HeadConfig) -> object:
+        """A JSON value that differs whenever the split's tables do, under which its examples are kept between runs.
+
+        None if they are not to be kept, or if the user gave no such split.
+        """
+        return None
+
     @abstractmethod
     def read(self, split: Split, model: ModelConfig, head: HeadConfig, rows: int | None = None) -> Iterator[Table]:
-        """The split as one table, or as a stream of tables with that many `rows`. Nothing if the user gave none."""
+        """The split as one table, or as a stream of tables of at most `rows`. Nothing if the user gave none."""

@@ -21,6 +21,8 @@ class HeadConfig(Record, ABC):
     output_kind: ClassVar[str]
     # The format of labelled files whose extension does not settle it.
     file_format: ClassVar[str | None] = None
+    # Whether the task draws its examples at random. Only then does `TaskSetup.seed` follow the run's seed.
+    draws_examples: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, setup: TaskSetup) -> Task: ...

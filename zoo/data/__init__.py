@@ -3,14 +3,16 @@
 from zoo.data.chat import Chat, Message
 from zoo.data.columns import Columns
 from zoo.data.dataset import Dataset
+from zoo.data.pieces import pieces, windows
 from zoo.data.prompt import Prompt
-from zoo.data.readers import format_of, read_tables
+from zoo.data.readers import DataFile, format_of, read_tables
 from zoo.data.table import Example, Table, by_row
 from zoo.data.tokenizer import Tokenizer
 
 __all__ = [
     "Chat",
     "Columns",
+    "DataFile",
     "Dataset",
     "Example",
     "Message",
@@ -19,5 +21,7 @@ __all__ = [
     "Tokenizer",
     "by_row",
     "format_of",
+    "pieces",
     "read_tables",
+    "windows",
 ]

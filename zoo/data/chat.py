@@ -25,7 +25,7 @@ _PLAIN_TEMPLATE = (
 class Chat:
     """`template` is the tokenizer's own, or a plain one if it has none."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, now: datetime | None = None) -> None:
         starts_rows = tokenizer.backend.encode("").ids[:1] == [tokenizer.token_id("bos_token")]
         self.template = tokenizer.chat_template or ("{{ bos_token }}" if starts_rows else "") + _PLAIN_TEMPLATE
         environment = ImmutableSandboxedEnvironment(
@@ -34,7 +34,7 @@ class Chat:
         environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
         environment.globals |= {
             "raise_exception": _refuse,
-            "strftime_now": datetime.now().strftime,
+            "strftime_now": (now or datetime.now()).strftime,
             **tokenizer.special,
         }
         # Some templates mark the assistant's text with a tag of transformers' own, which renders as its content.

@@ -6,7 +6,7 @@ from typing import overload
 
 from zoo.api import DataConfig
 from zoo.data.table import Table
-from zoo.errors import ZooError, listed, suggest
+from zoo.errors import ZooError, listed, quoted, suggest
 
 _LABELS = ("label", "labels", "goldlabel", "class", "target", "category", "sentiment", "intent")
 _TEXTS = ("text", "sentence", "review", "content", "document", "comment", "tweet", "message")
@@ -21,7 +21,7 @@ _PAIRS = (
     ("text1", "text2"),
     ("texta", "textb"),
 )
-_IDENTIFIER = re.compile(r"(.*[ _-])?(id|idx|index)|.*[a-z](?-i:ID|Id)|unnamed: \d+", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"(.*[ _-])?(id|idx|index)|.*[a-z](?-i:ID|Id)|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
 
 class Columns:
@@ -50,11 +50,9 @@ class Columns:
         name = self.named(table, "label", ["label", *usual], required=False)
         if name is None:
             free = self._free(table)
-            fitting = [
-                n for n in free if (not _is_text(table.columns[n]) if numeric else _is_categorical(table.columns[n]))
-            ]
-            name = self._only(table, "label", [name for name in free if _folded(name) in _LABELS] or fitting)
-        if _folded(name) not in _LABELS and (name in table.columns[name] or not _is_text([name])):
+            fitting = [n for n in free if (not _is_text(table.columns[n]) if numeric else _is_categorical(table, n))]
+            name = self._only(table, "label", [name for name in free if folded(name) in _LABELS] or fitting)
+        if folded(name) not in _LABELS and (name in table.columns[name] or not _is_text([name])):
             raise ZooError(f"{table.source} seems to have no header: its first row reads like data. Add column names.")
         self.used.setdefault("label", name)
         return name
@@ -67,9 +65,9 @@ class Columns:
 
     def named(self, table: Table, role: str, usual: Sequence[str], *, required: bool = True) -> str | None:
         """The column for a role that goes by one of a few `usual` names, the first preferred."""
-        by_folded = {_folded(name): name for name in self._free(table)}
+        by_folded = {folded(name): name for name in self._free(table)}
         name = self._known(table, role) or next(
-            (by_folded[n] for n in map(_folded, [*usual, role]) if n in by_folded), None
+            (by_folded[n] for n in map(folded, [*usual, role]) if n in by_folded), None
         )
         if name is None:
             return self._only(table, role, []) if required else None
@@ -95,16 +93,22 @@ class Columns:
         free = [
             name
             for name in self._free(table)
-            if name not in (*skip, self.used.get("label")) and _folded(name) not in _LABELS
+            if name not in (*skip, self.used.get("label")) and folded(name) not in _LABELS
         ]
-        by_folded = {_folded(name): name for name in free}
+        by_folded = {folded(name): name for name in free}
         pairs = [[by_folded[a], by_folded[b]] for a, b in _PAIRS if a in by_folded and b in by_folded]
         if not (first or second) and len(pairs) == 1:
             if pair is False:
                 self._only(table, "text", pairs[0])
             first, second = pairs[0]
         free = [name for name in free if name not in (first, second) and _is_text(table.columns[name])]
-        first = first or self._only(table, "text", [name for name in free if _folded(name) in _TEXTS] or free)
+        if not first:
+            first = self._only(table, "text", [name for name in free if folded(name) in _TEXTS] or free)
+            if len(first.split()) > 2:
+                raise ZooError(
+                    f"{table.source} seems to have no header: {quoted(first)} reads like data. "
+                    "Add column names or, if that is one, set data.text to it."
+                )
         if pair and not second:
             second = self._only(table, "text_pair", [name for name in free if name != first])
 
@@ -118,14 +122,14 @@ class Columns:
         name = self._given.get(role) or self.used.get(role)
         if name is None or name in table.columns:
             return name
-        matches = [column for column in table.columns if _folded(column) == _folded(name)]
+        matches = [column for column in table.columns if folded(column) == folded(name)]
         if len(matches) != 1 and role in self._given:
             raise ZooError(f"data.{role}: {table.source} has no column {name!r}. {suggest(name, table.columns)}")
         return matches[0] if len(matches) == 1 else None
 
     def _free(self, table: Table) -> list[str]:
-        taken = {_folded(name) for name in self._given.values()}
-        return [name for name in table.columns if _folded(name) not in taken and not _IDENTIFIER.fullmatch(name)]
+        taken = {folded(name) for name in self._given.values()}
+        return [name for name in table.columns if folded(name) not in taken and not _IDENTIFIER.fullmatch(name)]
 
     def _only(self, table: Table, role: str, candidates: Sequence[str]) -> str:
         if len(candidates) != 1:
@@ -137,12 +141,13 @@ class Columns:
         return candidates[0]
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-def _is_categorical(cells: Sequence[object]) -> bool:
-    return 1 < len({str(cell) for cell in cells}) <= len(cells) / 2
+def _is_categorical(table: Table, name: str) -> bool:
+    """A long file that is sorted by label has only one in its first table."""
+    return (0 if table.partial else 1) < len({str(cell) for cell in table.columns[name]}) <= len(table) / 2
 
 
 def _is_text(cells: Sequence[object]) -> bool:

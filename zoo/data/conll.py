@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
+from zoo.data import limits
 from zoo.data.table import Row
 from zoo.data.text import TextFile
 from zoo.errors import ZooError
 
 _NOT_A_WORD = re.compile(r"-DOCSTART-|# [\w.]+ = ")
-_HEADER = re.compile(r"(word|token)s?\b.*\b(tag|label|ner|ner_tag)s?\s*$", re.IGNORECASE)
+_HEADER = re.compile(r"(word|token)s?\b.{0,200}\b(tag|label|ner|ner_tag)s?\s*$", re.IGNORECASE)
 
 
 def conll_rows(file: TextFile) -> Iterator[Row]:
@@ -21,10 +22,15 @@ def conll_rows(file: TextFile) -> Iterator[Row]:
     for blank, group in groupby(lines, lambda item: not item[1].strip()):
         if blank:
             continue
-        words = {
-            number: re.split(r" *\t[\t ]*" if "\t" in line else " +", line.strip(" \t\n")) for number, line in group
-        }
-        for number, cells in words.items():
+        words, size = {}, 0
+        for number, line in group:
+            if (size := size + len(line)) > limits.SENTENCE_CHARACTERS:
+                raise ZooError(
+                    f"{file}, line {number}: a sentence of over {limits.SENTENCE_CHARACTERS:,} characters. "
+                    "Put an empty line after each sentence."
+                )
+            parts = line.rstrip("\n").split("\t" if "\t" in line else " ")
+            words[number] = cells = [cell for part in parts if (cell := part.strip(" "))]
             width, first = width or len(cells), first or number
             if len(cells) != width:
                 raise ZooError(
@@ -33,4 +39,4 @@ def conll_rows(file: TextFile) -> Iterator[Row]:
                 )
         columns = list(map(list, zip(*words.values(), strict=True)))
         names = ["tokens", *(f"column {index}" for index in range(2, len(columns))), "tags"]
-        yield next(iter(words)), dict(zip(names, columns, strict=False))
+        yield f"{file}, line {next(iter(words))}", dict(zip(names, columns, strict=False))

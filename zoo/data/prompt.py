@@ -21,7 +21,10 @@ class Prompt:
 
     def encode(self, tokenizer: Tokenizer, columns: Sequence[Sequence[str]], max_length: int) -> Iterator[Example]:
         """An overlong row loses the end of its longer text, never a token of the template."""
-        rows = [self._filled(texts) for texts in zip(*columns, strict=True)]
+        rows = [
+            self._filled([tokenizer.opening(text, max_length) for text in texts])
+            for texts in zip(*columns, strict=True)
+        ]
         for parts, encoding in zip(rows, tokenizer.encodings(["".join(row) for row in rows]), strict=True):
             truncated = len(encoding) > max_length
             ids = self._cut(tokenizer, parts, max_length) if truncated else np.array(encoding.ids, np.int32)

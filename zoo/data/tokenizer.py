@@ -1,24 +1,27 @@
 """The tokenizer that a checkpoint ships, on the `tokenizers` library."""
 
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from hashlib import sha256
+from itertools import groupby, tee
+from operator import itemgetter
 from typing import Any, Self, get_args
 
 import numpy as np
 import tokenizers
 
 from zoo.config.run import TokenRole
+from zoo.data.pieces import pieces
 from zoo.data.table import Example
-from zoo.data.tokenizer_files import USUAL_ROLES, byte_backend, read_backend, read_settings
+from zoo.data.text import TextFile
+from zoo.data.tokenizer_files import FILES, USUAL_ROLES, byte_backend, read_backend, read_settings
 from zoo.errors import ZooError
 
-# Rows encoded at a time. The library's result objects are many times larger than the ids that are kept.
-_BATCH = 512
-# Long documents are encoded in pieces, cut before a space between two letters, where no token spans the cut.
-_PIECE_CHARACTERS = 4096
-_WORD_BREAK = re.compile(r"(?<=[^\W\d_]) (?=[^\W\d_])")
+# Rows and characters encoded at a time. The library's results are many times larger than the ids that are kept.
+_BATCH_ROWS, _BATCH_CHARACTERS = 512, 1 << 18
+# Stands in for the text before a piece, since some tokenizers treat the start of a text differently.
+_LEAD = "a"
 
 
 class Frame:
@@ -53,8 +56,9 @@ class Frame:
 class Tokenizer:
     """`backend` is None for a checkpoint without tokenizer files, which can still take ready token ids."""
 
-    def __init__(self, backend: tokenizers.Tokenizer | None, settings: Mapping[str, Any]) -> None:
-        self._backend = backend
+    def __init__(self, backend: tokenizers.Tokenizer | None, settings: Mapping[str, Any], origin: str = "") -> None:
+        """`origin` is a digest of the files that `backend` was built from."""
+        self._backend, self._origin = backend, origin
         self.chat_template: str | None = settings.get("chat_template")
         self.special: dict[str, str] = {role: settings[role] for role in get_args(TokenRole) if settings.get(role)}
         if backend is not None:
@@ -71,7 +75,8 @@ class Tokenizer:
     def from_files(cls, files: Mapping[str, str]) -> Self:
         try:
             settings = read_settings(files)
-            return cls(read_backend(files, settings), settings)
+            origin = sha256("\0".join(f"{name}\0{files[name]}" for name in FILES if name in files).encode())
+            return cls(read_backend(files, settings), settings, origin.hexdigest())
         except Exception as error:  # The library raises plain Exception.
             raise ZooError(f"Cannot read the tokenizer ({error}). Fetch its files again, or set tokenizer=.") from None
 
@@ -88,6 +93,13 @@ class Tokenizer:
     @property
     def size(self) -> int:
         return 0 if self._backend is None else self._backend.get_vocab_size()
+
+    def identity(self) -> object:
+        """A JSON value that differs whenever the ids of some text could."""
+        if self._backend is None:
+            return None
+        added = repr(sorted(self._backend.get_added_tokens_decoder().items()))
+        return [self._origin or self._backend.to_str(), added, self.special, self.chat_template, tokenizers.__version__]
 
     def token_id(self, role: TokenRole) -> int | None:
         return (
@@ -116,6 +128,7 @@ class Tokenizer:
             yield from (Example(ids[:max_length], truncated=len(ids) > max_length) for ids in columns[0])
             return
         self.frame(len(columns)).room(max_length)
+        columns = [[self.opening(text, max_length) for text in column] for column in columns]
         rows = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
         for row, encoding in zip(rows, self.encodings(rows, special=True), strict=True):
             if truncated := len(encoding) > max_length:
@@ -125,22 +138,51 @@ class Tokenizer:
             segments = np.array(encoding.type_ids, np.int8) if len(columns) == 2 else None
             yield Example(np.array(encoding.ids, np.int32), segments, truncated=truncated)
 
+    def opening(self, text: str, tokens: int) -> str:
+        """A very long text up to a point that lies past so many tokens, and any other whole."""
+        if len(text) <= _BATCH_CHARACTERS:
+            return text
+        end = found = 0
+        for piece, _ in pieces([text]):
+            if found > 2 * tokens:
+                break
+            end, found = end + len(piece), found + len(self.backend.encode(piece, add_special_tokens=False))
+        return text[:end]
+
     def encodings(
-        self, rows: Sequence[Any], *, special: bool = False, offsets: bool = False
+        self, rows: Iterable[Any], *, special: bool = False, offsets: bool = False
     ) -> Iterator[tokenizers.Encoding]:
+        """A row is a text or a pair of texts."""
         encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
-        for start in range(0, len(rows), _BATCH):
-            yield from encode(rows[start : start + _BATCH], add_special_tokens=special)
+        batch, size = [], 0
+        for row in rows:
+            batch.append(row)
+            size += len(row) if isinstance(row, str) else sum(map(len, row))
+            if len(batch) == _BATCH_ROWS or size >= _BATCH_CHARACTERS:
+                yield from encode(batch, add_special_tokens=special)
+                batch, size = [], 0
+        yield from encode(batch, add_special_tokens=special)
 
     def encode_documents(self, documents: Sequence[Any]) -> Iterator[np.ndarray]:
         """The ids of texts of any length, with no special tokens."""
-        if isinstance(documents[0], np.ndarray):
-            yield from documents
-            return
-        pieces = [list(_pieces(document)) for document in documents]
-        encodings = self.encodings([piece for document in pieces for piece in document])
-        for document in pieces:
-            yield np.concatenate([np.array(next(encodings).ids, np.int32) for _ in document])
+        return (np.concatenate(list(runs)) for runs in self.stream_documents(documents))
+
+    def stream_documents(self, documents: Sequence[Any]) -> Iterator[Iterator[np.ndarray]]:
+        """The same in runs of ids, each to be used up before the next document's, so that no document is held whole."""
+        if documents and isinstance(documents[0], np.ndarray):
+            return (iter([ids]) for ids in documents)
+        cut, texts = tee(
+            (index, piece, follows)
+            for index, document in enumerate(documents)
+            for piece, follows in pieces(document.chunks() if isinstance(document, TextFile) else [document])
+        )
+        lead = len(self.backend.encode(_LEAD, add_special_tokens=False))
+        encodings = self.encodings(_LEAD * follows + piece for _, piece, follows in texts)
+        runs = (
+            (index, np.array(encoding.ids, np.int32)[lead * follows :])
+            for (index, _, follows), encoding in zip(cut, encodings, strict=True)
+        )
+        return (map(itemgetter(1), group) for _, group in groupby(runs, itemgetter(0)))
 
     def files(self) -> dict[str, str]:
         """Files from which transformers builds this very tokenizer, whatever the model's family."""
@@ -155,11 +197,3 @@ class Tokenizer:
         }
         files = {"tokenizer.json": self._backend.to_str(), "tokenizer_config.json": json.dumps(settings, indent=2)}
         return files | ({"chat_template.jinja": self.chat_template} if self.chat_template else {})
-
-
-def _pieces(text: str) -> Iterator[str]:
-    start = 0
-    while cut := _WORD_BREAK.search(text, start + _PIECE_CHARACTERS):
-        yield text[start : cut.start()]
-        start = cut.start()
-    yield text[start:]

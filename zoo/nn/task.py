@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,10 +24,12 @@ class TaskSetup:
     tokenizer: Tokenizer
     columns: Columns
     max_length: int
-    # None outside training.
-    train: Table | None
+    # Takes a function of a table, and gives the distinct texts, numbers or booleans that it finds in the training
+    # data, in order of appearance. Gives None outside training.
+    collect: Callable[[Callable[[Table], Iterable[Hashable]]], list[Any] | None]
     # The settings of the checkpoint's head, if it is this same head.
     stored: HeadConfig | None
+    # For `HeadConfig.draws_examples`.
     seed: int
 
 
@@ -78,8 +80,19 @@ class Task(ABC):
     generates = False
 
     @abstractmethod
-    def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
-        """In the table's order. Unlabelled ones are for `predictions`, and their losses are not read."""
+    def examples(self, table: Table, *, labelled: bool = True) -> Iterable[Example]:
+        """In the table's order. Unlabelled ones are for `predictions`, and their losses are not read.
+
+        A long file comes as several tables. Labelled examples are cached, so a later run may never call this.
+        """
+
+    def all_examples(self, tables: Iterable[Table]) -> Iterator[Example]:
+        """The labelled examples of a split, with rows counted across its tables."""
+        first = 0
+        for table in tables:
+            examples = self.examples(table)
+            yield from (replace(example, row=first + example.row) for example in examples) if first else examples
+            first += len(table)
 
     @abstractmethod
     def batch(self, examples: Sequence[Example], random: np.random.Generator) -> Batch:

@@ -51,7 +51,7 @@ def predictions(
     """One for each row, in order."""
     started, source = time.perf_counter(), ""
     for table in tables:
-        examples, source = job.task.examples(table, labelled=False), table.source
+        examples, source = list(job.task.examples(table, labelled=False)), table.source
         if job.task.generates:
             generator = Generator(job, job.config.generate)
             pieces = generator.pieces([example.ids for example in examples], first=tally.rows, trim=True)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from hashlib import file_digest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from zoo.api import Count, DataConfig, HeadConfig, ModelConfig, Register, Split, ZooError, hookimpl, record, suggest
+from zoo.api import Count, DataConfig, HeadConfig, ModelConfig, Register, Split, ZooError, hookimpl, record
+from zoo_plugins.data.paths import files_at
 
 if TYPE_CHECKING:
-    from zoo.data import Table
+    from zoo.data import DataFile, Table
 
 
 @record
 class Files(DataConfig):
+    # Each is a file, a folder or a pattern.
     train: str | None = None
     eval: str | None = None
     input: str | None = None
@@ -21,34 +24,47 @@ class Files(DataConfig):
     format: str | None = None
     # For files without a byte-order mark.
     encoding: str = "utf-8"
+    # For workbooks with several sheets.
+    sheet: str | None = None
 
     def check(self, split: Split) -> None:
         if getattr(self, split) is None:
-            raise ZooError(f"data.{split} is not set. Give it a TSV, CSV, JSON Lines or text file.")
+            raise ZooError(f"data.{split} is not set. Give it a table or a text file, or a folder of them.")
         for key in (split, "eval") if split == "train" else (split,):
-            path = self._path(key)
-            if path is not None and not path.is_file():
-                folder = path if path.is_dir() else path.parent
-                files = [str(other) for other in sorted(folder.glob("*")) if other.is_file()]
-                remedy = suggest(str(path), files) if files else "Check the path."
-                raise ZooError(f"data.{key}: there is no file {str(path)!r}. {remedy}")
+            self._paths(key)
+
+    def identity(self, split: Split, head: HeadConfig) -> object:
+        def digest(path: Path) -> str:
+            with path.open("rb") as file:
+                return file_digest(file, "sha256").hexdigest()
+
+        files = self._files(split, head)
+        return [[digest(file.path), file.format, file.encoding, file.sheet] for file in files] or None
 
     def read(self, split: Split, model: ModelConfig, head: HeadConfig, rows: int | None = None) -> Iterator[Table]:
-        from zoo.data import format_of, read_tables
+        from zoo.data import read_tables
 
-        path = self._path(split)
-        if path is None:
-            return iter(())
-        usual = format_of(path)
-        if split == "input" and usual == "text":
-            usual = "lines"
-        elif usual in (None, "text") or (usual == "tsv" and split != "input"):
-            usual = head.file_format or usual
-        return read_tables(path, self.format or usual, self.encoding, rows)
+        files = self._files(split, head)
+        return read_tables(getattr(self, split), files, rows) if files else iter(())
 
-    def _path(self, split: str) -> Path | None:
+    def _files(self, split: Split, head: HeadConfig) -> list[DataFile]:
+        from zoo.data import DataFile, format_of
+
+        files = []
+        for path in self._paths(split):
+            usual = format_of(path)
+            if split == "input" and usual == "text":
+                usual = "lines"
+            elif usual in (None, "text") or (usual == "tsv" and split != "input"):
+                usual = head.file_format or usual
+            files.append(DataFile(path, self.format or usual, self.encoding, self.sheet))
+        return files
+
+    def _paths(self, split: str) -> list[Path]:
         name = getattr(self, split)
-        return None if name is None else Path(name).expanduser()
+        if name == "":
+            raise ZooError(f"data.{split} is empty. Give it a path, or null for none.")
+        return [] if name is None else files_at(name, split)
 
 
 @record
@@ -74,5 +90,5 @@ class Synthetic(DataConfig):
 
 @hookimpl
 def zoo_data_sources(register: Register[DataConfig]) -> None:
-    register("files", Files(), "TSV, CSV, JSON, JSON Lines, CoNLL or plain text")
+    register("files", Files(), "CSV, TSV, JSON, JSON Lines, Parquet, xlsx, CoNLL or plain text")
     register("synthetic", Synthetic(), "Generated token ids with a pattern to learn; needs no files and no network")

@@ -15,7 +15,7 @@ class Labelled(HeadConfig):
     """A field left at None takes the value that the checkpoint's head was saved with."""
 
     # In the order of the scores. Otherwise they are collected from the training data and sorted.
-    labels: list[str | int] | None = None
+    labels: list[str | bool | int | float] | None = None
     # Whether a whole number in the data may stand for the label at that position. True if someone chose the order.
     numbered: bool | None = None
 

@@ -1,15 +1,16 @@
 """Label names, and how the labels in a table are matched to them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from zoo.api import HeadConfig, ZooError, listed
+from zoo.api import ZooError, listed, quoted
 from zoo.data import Table
+from zoo.nn import TaskSetup
 from zoo_plugins.heads.labelled import Labelled
 
-_WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]0+)?")
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,100})(?:[.,]0+)?")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+")
 
 # The labels of each row of a table.
@@ -32,8 +33,8 @@ class Labels:
         return len(self.names)
 
     @classmethod
-    def found_in(cls, cells: Cells) -> Self:
-        spellings = [_spelled(label) for label in dict.fromkeys(label for row in cells for label in row)]
+    def found_in(cls, labels: Sequence[str]) -> Self:
+        spellings = [_spelled(label) for label in labels]
         names = list({name.casefold(): name for name in reversed(spellings)}.values())
         if sum(bool(_FRACTION.fullmatch(name)) for name in names) > 10:
             raise ZooError(f"The labels look like measurements: {listed(names, limit=4)}. Use head=regress.")
@@ -52,9 +53,12 @@ class Labels:
         known = {label: self.find(label) for label in {label for row in cells for label in row}}
         if unknown := [(row, label) for row, labels in enumerate(cells) for label in labels if known[label] is None]:
             row, label = unknown[0]
+            others = list(dict.fromkeys(quoted(other) for _, other in unknown))[1:]
             raise table.error(
                 row,
-                f"the label {label!r} is not one of the model's: {listed(self.names, limit=20)}{_others(unknown)}. "
+                f"the label {quoted(label)} is not one of the model's: {listed(self.names, limit=20)}"
+                f"{table.likewise([row for row, _ in unknown[1:]])}. "
+                f"{f'Also unknown: {listed(others)}. ' if others else ''}"
                 "Correct the data, or train a new head with head.labels=[...] naming them all.",
             )
         return [[index for label in row if (index := known[label]) is not None] for row in cells]
@@ -63,15 +67,16 @@ class Labels:
         return {"id2label": dict(enumerate(self.names)), "label2id": {name: i for i, name in enumerate(self.names)}}
 
 
-def settle(config: Config, stored: HeadConfig | None, training: Cells | None) -> tuple[Config, Labels, bool]:
+def settle(config: Config, setup: TaskSetup, cells: Callable[[Table], Cells]) -> tuple[Config, Labels, bool]:
     """The full settings, the labels, and whether the checkpoint's head already scores those."""
-    merged = config.over(stored)
+    stored, merged = setup.stored, config.over(setup.stored)
+    training = setup.collect(lambda table: (str(label) for row in cells(table) for label in row))
     trained = None
     if isinstance(stored, Labelled) and stored.labels is not None:
         trained = Labels(stored.labels, numbered=bool(merged.numbered))
     if config.labels is not None:
         labels = Labels(config.labels, numbered=config.numbered is not False)
-    elif trained and (training is None or any(trained.find(label) is not None for row in training for label in row)):
+    elif trained and (training is None or any(trained.find(label) is not None for label in training)):
         labels = trained
     elif training is not None:
         labels, trained = Labels.found_in(training), None
@@ -86,17 +91,15 @@ def require_labels(table: Table, column: str, cells: Cells, blanks: Sequence[str
     bad = [
         row
         for row, labels in enumerate(cells)
-        if not all(isinstance(x, str | int | float) and _spelled(x) not in blanks for x in labels)
+        if not all(isinstance(x, (str, int, float)) and _spelled(x) not in blanks for x in labels)
     ]
     if bad:
-        raise table.error(bad[0], f"{column!r} holds no usable label{_others(bad)}. Label or remove the row.")
+        raise table.error(
+            bad[0], f"{column!r} holds no usable label{table.likewise(bad[1:])}. Label or remove the row."
+        )
     return cells
 
 
 def _spelled(label: object) -> str:
     name = str(label).strip()
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(name)) else name
-
-
-def _others(rows: Sequence[object]) -> str:
-    return f" (and {len(rows) - 1:,} more like it)" if len(rows) > 1 else ""

@@ -1,7 +1,8 @@
 """Each window is a row of its own, so neither attention nor the loss crosses from one into the next."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo.api import HeadConfig, Output
-from zoo.data import Example, Table, by_row
+from zoo.data import Example, Table, by_row, windows
 from zoo.nn import Batch, Outcome, Packed, Rows, Task, TaskSetup, VocabularyReadout
 
 
@@ -23,22 +24,31 @@ class LanguageModelling(Task):
     def __init__(self, config: HeadConfig, setup: TaskSetup) -> None:
         self.config, self.setup, self.inherits = config, setup, setup.stored is not None
 
-    def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
-        """A table's rows are documents, each closed with the end token. A plain text file is taken as it is."""
-        tokenizer, width = self.setup.tokenizer, self.setup.max_length
-        documents = table.texts(self.setup.columns.texts(table, pair=False)[0])
-        ready = isinstance(documents[0], np.ndarray)
-        frame, end = (
-            None if ready else tokenizer.frame(1),
-            None if ready or table.plain else tokenizer.token_id("eos_token"),
+    def examples(self, table: Table, *, labelled: bool = True) -> Iterable[Example]:
+        cut = (
+            Example(ids, row=row)
+            for row, runs in enumerate(self._documents(table))
+            for ids in windows(runs, self.setup.max_length)
         )
-        windows = []
-        for row, ids in enumerate(tokenizer.encode_documents(documents)):
-            ids = ids if frame is None else frame.around(ids)[0]
-            ids = ids if end is None or end in ids[-1:] else np.append(ids, np.int32(end))
-            windows += [Example(ids[start : start + width], row=row) for start in range(0, len(ids), width)]
         # A window's first token is never a target.
-        return [window for window in windows if len(window.ids) > 1]
+        return (window for window in cut if len(window.ids) > 1)
+
+    def _documents(self, table: Table) -> Iterator[Iterable[np.ndarray]]:
+        """A table's rows are each closed with the end token. A plain text file is taken as it is."""
+        tokenizer = self.setup.tokenizer
+        documents = table.documents(self.setup.columns.texts(table, pair=False)[0])
+        if isinstance(documents[0], np.ndarray):
+            yield from tokenizer.stream_documents(documents)
+            return
+        frame, end = tokenizer.frame(1), tokenizer.token_id("eos_token")
+        if table.plain:
+            special, _, offset = frame.around(np.empty(0, np.int32))
+            for runs in tokenizer.stream_documents(documents):
+                yield chain([special[:offset]], runs, [special[offset:]])
+            return
+        for ids in tokenizer.encode_documents(documents):
+            ids = frame.around(ids)[0]
+            yield [ids if end is None or end in ids[-1:] else np.append(ids, np.int32(end))]
 
     def batch(self, examples: Sequence[Example], random: np.random.Generator) -> Batch:
         # All tokens are wanted, even the last, which keeps the causal mask a plain triangle.
@@ -56,9 +66,7 @@ class LanguageModelling(Task):
 
     def predictions(self, table: Table, examples: Sequence[Example], rows: Rows) -> Iterator[dict[str, Any]]:
         """How likely each text is. One too short to have a target gets nulls."""
-        losses = {
-            windows[0][0].row: np.concatenate([each for _, each in windows]) for windows in by_row(examples, rows)
-        }
+        losses = {own[0][0].row: np.concatenate([each for _, each in own]) for own in by_row(examples, rows)}
         for row in range(len(table)):
             loss = float(losses[row].mean()) if row in losses else None
             yield {

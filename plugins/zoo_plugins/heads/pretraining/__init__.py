@@ -28,6 +28,7 @@ class Objective(HeadConfig):
 @record
 class Nsp(Objective):
     output_kind = "next_sentence"
+    draws_examples = True
 
 
 @record
@@ -43,6 +44,7 @@ class Mlm(Objective):
 @record
 class Pretraining(Mlm):
     output_kind = "pretraining"
+    draws_examples = True
 
 
 @hookimpl

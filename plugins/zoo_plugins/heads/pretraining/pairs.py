@@ -1,30 +1,13 @@
 """Sentence pairs from documents, in the manner of BERT's pretraining data."""
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from zoo.api import ZooError
-from zoo.data import Tokenizer
 
-_SENTENCE_END = re.compile(r"\s*\n\s*|(?<=[.!?])\s+|(?<=[。！？])")  # noqa: RUF001
-# Ready token ids have no punctuation, so they are cut into sentences of this length.
-_READY_SENTENCE = 8
-
-Document = list[np.ndarray]
-
-
-def documents_of(texts: Sequence[Any], tokenizer: Tokenizer, *, plain: bool) -> list[Document]:
-    """Each document's sentences. In a plain text file an empty line ends a document."""
-    if isinstance(texts[0], np.ndarray):
-        return [np.split(ids, range(_READY_SENTENCE, len(ids), _READY_SENTENCE)) for ids in texts]
-    split = [_SENTENCE_END.split(text.strip()) for text in (re.split(r"\n\s*\n", texts[0]) if plain else texts)]
-    encoded = tokenizer.encode_documents(
-        [" " + sentence if sentence else "" for sentences in split for sentence in sentences]
-    )
-    return [document for sentences in split if (document := [ids for _ in sentences if len(ids := next(encoded))])]
+# A document's sentences.
+Document = Sequence[np.ndarray]
 
 
 def pairs(

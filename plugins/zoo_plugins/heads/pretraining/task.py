@@ -1,7 +1,8 @@
 """The vocabulary is projected only at the masked positions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from zoo.api import Output, ZooError
-from zoo.data import Example, Table
+from zoo.data import Example, Table, windows
 from zoo.nn import Batch, Outcome, Packed, Rows, Task, TaskSetup, VocabularyReadout
 from zoo_plugins.heads.lm.task import perplexity
 from zoo_plugins.heads.pretraining import Mlm, Objective
+from zoo_plugins.heads.pretraining.documents import documents_of
 from zoo_plugins.heads.pretraining.masking import Masker
-from zoo_plugins.heads.pretraining.pairs import documents_of, pairs
+from zoo_plugins.heads.pretraining.pairs import pairs
 
 _SUGGESTIONS = 5
 
@@ -29,21 +31,22 @@ class PretrainingTask(Task):
         self._masker = Masker(config, setup.tokenizer, setup.model.vocab_size) if isinstance(config, Mlm) else None
         self._paired = config.output_kind != "masked"
 
-    def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
+    def examples(self, table: Table, *, labelled: bool = True) -> Iterable[Example]:
+        return self.all_examples([table]) if labelled else self._to_predict(table)
+
+    def all_examples(self, tables: Iterable[Table]) -> Iterator[Example]:
+        """A pair's second part may come from any table."""
         setup = self._setup
-        if not labelled:
-            return self._to_predict(table)
-        texts = table.texts(setup.columns.texts(table, pair=False)[0])
+        texts = (table.documents(setup.columns.texts(table, pair=False)[0]) for table in tables)
         frame = setup.tokenizer.frame(1 + self._paired)
         room = frame.room(setup.max_length)
         if self._paired:
-            documents = documents_of(texts, setup.tokenizer, plain=table.plain)
-            drawn = pairs(documents, room, np.random.default_rng(setup.seed))
-            return [Example(*frame.around(first, second)[:2], target=label) for first, second, label in drawn]
-        encoded = setup.tokenizer.encode_documents(texts)
-        return [
-            Example(frame.around(ids[i : i + room])[0], target=0) for ids in encoded for i in range(0, len(ids), room)
-        ]
+            drawn = pairs(
+                documents_of(chain.from_iterable(texts), setup.tokenizer), room, np.random.default_rng(setup.seed)
+            )
+            return (Example(*frame.around(first, second)[:2], target=label) for first, second, label in drawn)
+        encoded = chain.from_iterable(map(setup.tokenizer.stream_documents, texts))
+        return (Example(frame.around(ids)[0], target=0) for runs in encoded for ids in windows(runs, room))
 
     def batch(self, examples: Sequence[Example], random: np.random.Generator) -> Batch:
         """A row's wanted tokens are its first, if the pair is to be judged, and then the masked ones."""

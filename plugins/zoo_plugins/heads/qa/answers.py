@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from zoo.api import quoted
 from zoo.data import Table
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -38,7 +39,7 @@ def read_answers(table: Table, row: int, column: str, context: str) -> Answers:
     # Offsets drift when a context is edited or its line ends change, so the nearest occurrence counts.
     starts = [match.start() for match in re.finditer(f"(?={re.escape(texts[0])})", context)]
     if not starts:
-        raise table.error(row, f"the answer {texts[0]!r} is not in the context. Quote it exactly.")
+        raise table.error(row, f"the answer {quoted(texts[0])} is not in the context. Quote it exactly.")
     start = min(starts, key=lambda start: abs(start - hint))
     return Answers(texts, start, start + len(texts[0]))
 

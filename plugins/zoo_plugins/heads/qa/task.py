@@ -36,10 +36,8 @@ class QuestionAnswering(Task):
         # A window without the answer points at a token that has seen all of it. A decoder's is an added end token.
         self._null = -1 if setup.model.causal else 0
         self.config = config.over(setup.stored)
-        if setup.train is not None and config.unanswerable is None:
-            self.config = replace(
-                self.config, unanswerable=not all(answers.texts for answers in self._answers(setup.train))
-            )
+        if config.unanswerable is None and (found := setup.collect(self._lack_answers)) is not None:
+            self.config = replace(self.config, unanswerable=any(found))
 
     def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
         tokenizer, config, contexts = self._setup.tokenizer, self.config, self._contexts(table)
@@ -117,6 +115,9 @@ class QuestionAnswering(Task):
 
     def _contexts(self, table: Table) -> list[str]:
         return table.texts(self._setup.columns.named(table, "text_pair", ["context", "passage"]))
+
+    def _lack_answers(self, table: Table) -> list[bool]:
+        return [not answers.texts for answers in self._answers(table)]
 
     def _answers(self, table: Table) -> list[Answers]:
         column = self._setup.columns.named(table, "label", ["answers", "answer"])

@@ -17,12 +17,11 @@ from zoo_plugins.heads.sequence.scoring import ScoringTask, f1_scores, targets_o
 
 class Classification(ScoringTask):
     def __init__(self, config: Classify, setup: TaskSetup) -> None:
-        training = None if setup.train is None else _cells(setup.train, setup.columns)
-        config, self._labels, self.inherits = settle(config, setup.stored, training)
+        config, self._labels, self.inherits = settle(config, setup, lambda table: _cells(table, setup.columns))
         super().__init__(config, setup, len(self._labels))
 
-    def targets(self, table: Table) -> np.ndarray:
-        return np.array(self._labels.indices(table, _cells(table, self.setup.columns)))[:, 0]
+    def targets(self, table: Table) -> list[int]:
+        return [index for [index] in self._labels.indices(table, _cells(table, self.setup.columns))]
 
     def loss(self, scores: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(scores, targets, reduction="sum")

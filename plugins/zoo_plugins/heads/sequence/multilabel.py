@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from zoo.api import quoted
 from zoo.data import Example, Table
 from zoo.nn import Rows, TaskSetup
 from zoo_plugins.heads.labels import Cells, require_labels, settle
@@ -22,8 +23,9 @@ _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "tru
 class MultilabelClassification(ScoringTask):
     def __init__(self, config: Multilabel, setup: TaskSetup) -> None:
         self.setup = setup
-        training = None if setup.train is None else self._cells(setup.train)
-        config, self._labels, self.inherits = settle(config, setup.stored, training)
+        # The columns that have held only 0 and 1 in an earlier table.
+        self._flags: set[str] = set()
+        config, self._labels, self.inherits = settle(config, setup, self._cells)
         self._threshold = 0.5 if config.threshold is None else config.threshold
         super().__init__(config, setup, len(self._labels))
 
@@ -57,12 +59,13 @@ class MultilabelClassification(ScoringTask):
         columns = self.setup.columns
         if columns.named(table, "label", ["label", *_USUAL_NAMES], required=False) is None:
             flags = self.label_columns(table)
-            if len(flags) > 1:
+            if len(flags) > 1 or self._flags & table.columns.keys():
+                self._flags.update(flags)
                 for name, cells in table.columns.items():
                     # One bad cell must not turn a label into a column that nobody reads.
                     odd = [row for row, cell in enumerate(cells) if _flag(cell) is None]
-                    if 0 < len(odd) < len(cells) / 10:
-                        raise table.error(odd[0], f"{name!r} holds {cells[odd[0]]!r}. Write 0 or 1.")
+                    if odd and (name in self._flags or len(odd) < len(cells) / 10):
+                        raise table.error(odd[0], f"{name!r} holds {quoted(cells[odd[0]])}. Write 0 or 1.")
                 return [[name for name in flags if _flag(table.columns[name][row])] for row in range(len(table))]
         column = columns.label(table, _USUAL_NAMES)
         rows = [_split(cell) for cell in table.columns[column]]

@@ -8,12 +8,14 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from zoo.api import quoted
 from zoo.data import Example, Table
 from zoo.nn import Rows, TaskSetup
 from zoo_plugins.heads.sequence import Regress
 from zoo_plugins.heads.sequence.scoring import ScoringTask, targets_of
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?")
+_LARGEST = float(np.finfo(np.float32).max)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -29,8 +31,8 @@ class Regression(ScoringTask):
         commas = [row for row, cell in enumerate(cells) if "," in cell]
         doubtful = all(_MAYBE_THOUSANDS.fullmatch(cells[row]) for row in commas) or any("." in cell for cell in cells)
         for row, cell in enumerate(cells):
-            if not _NUMBER.fullmatch(cell):
-                raise table.error(row, f"{column!r} holds {table.columns[column][row]!r}. Write a plain number.")
+            if not _NUMBER.fullmatch(cell) or abs(float(cell.replace(",", "."))) > _LARGEST:
+                raise table.error(row, f"{column!r} holds {quoted(table.columns[column][row])}. Write a plain number.")
         if commas and doubtful:
             raise table.error(
                 commas[0], f"the comma in {cells[commas[0]]!r} may mark thousands. Write numbers like 1234.5."

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -22,7 +21,7 @@ class ScoringTask(Task):
         self.output = Output("sequence", size, bool(config.bias))
 
     @abstractmethod
-    def targets(self, table: Table) -> np.ndarray:
+    def targets(self, table: Table) -> list[int] | np.ndarray:
         """A class index for each row, or `size` numbers."""
 
     @abstractmethod
@@ -43,7 +42,10 @@ class ScoringTask(Task):
             encoded = prompt.encode(setup.tokenizer, texts, setup.max_length)
         else:
             encoded = setup.tokenizer.encode(texts, setup.max_length)
-        examples = [replace(example, target=target) for example, target in zip(encoded, targets, strict=True)]
+        examples = [
+            Example(e.ids, e.segments, target, truncated=e.truncated)
+            for e, target in zip(encoded, targets, strict=True)
+        ]
         table.require_tokens(names[0], examples)
         return examples
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 
 import numpy as np
 import torch
@@ -14,6 +15,9 @@ from zoo_plugins.heads.lm.task import LanguageModelling
 from zoo_plugins.heads.sft import Sft
 from zoo_plugins.heads.sft.conversations import conversations
 
+# What a template is told when it asks for the date, so that the same file gives the same examples on any day.
+_DATE = datetime(2025, 1, 1)
+
 
 class Replying(LanguageModelling):
     """An example's target is the positions of the tokens to learn."""
@@ -25,7 +29,7 @@ class Replying(LanguageModelling):
         tokenizer = setup.tokenizer
         if "eos_token" not in tokenizer.special:
             raise ZooError("The tokenizer has no end token. Add one with special_tokens.eos_token='<|end|>'.")
-        self._chat = Chat(tokenizer)
+        self._chat = Chat(tokenizer, _DATE)
         tokenizer.chat_template = self._chat.template  # So that it is saved with the model, and used to generate.
         ends = {tokenizer.special["eos_token"], *tokenizer.markers.values()}
         self._end = re.compile(r"\s*(?:{})".format("|".join(map(re.escape, sorted(ends, key=len, reverse=True)))))

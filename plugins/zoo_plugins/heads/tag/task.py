@@ -29,8 +29,7 @@ class Words(NamedTuple):
 class Tagging(Task):
     def __init__(self, config: Tag, setup: TaskSetup) -> None:
         self._setup = setup
-        training = None if setup.train is None else self._cells(setup.train)
-        self.config, self._labels, self.inherits = settle(config, setup.stored, training)
+        self.config, self._labels, self.inherits = settle(config, setup, self._cells)
         self.output = Output("token", len(self._labels))
 
     def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
