@@ -2,8 +2,8 @@
 
 from zoo.data.chat import Chat, Message
 from zoo.data.columns import Columns
+from zoo.data.cutting import pieces, windows
 from zoo.data.dataset import Dataset
-from zoo.data.pieces import pieces, windows
 from zoo.data.prompt import Prompt
 from zoo.data.readers import DataFile, format_of, read_tables
 from zoo.data.table import Example, Table, by_row

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -33,14 +33,14 @@ class Table:
     partial: bool = False
 
     @classmethod
-    def stream(cls, source: str, rows: Iterable[Row], size: int | None) -> Iterator[Self]:
+    def stream(cls, source: str, rows: Iterable[Row], size: int | None) -> Iterator["Table"]:
         """Tables of at most `size` rows, or one of all. Each has every column of those before it."""
         names: dict[str, None] = {}
         places: list[Place] = []
         held: list[Mapping[str, Any]] = []
         weight = 0
 
-        def table(*, partial: bool) -> Self:
+        def table(*, partial: bool) -> "Table":
             return cls(source, {name: [cells.get(name) for cells in held] for name in names}, places, partial=partial)
 
         for place, cells in rows:

@@ -51,7 +51,7 @@ def _restored(value: Any) -> Any:
     record = _record(kind)
     if not is_dataclass(record):
         return tuple.__new__(record, map(_restored, items))
-    instance = object.__new__(record)
+    instance: Any = object.__new__(record)  # type: ignore[arg-type]
     for field, item in zip(fields(record), items, strict=True):
         object.__setattr__(instance, field.name, _restored(item))
     return instance

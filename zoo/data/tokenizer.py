@@ -12,7 +12,7 @@ import numpy as np
 import tokenizers
 
 from zoo.config.run import TokenRole
-from zoo.data.pieces import pieces
+from zoo.data.cutting import pieces
 from zoo.data.table import Example
 from zoo.data.text import TextFile
 from zoo.data.tokenizer_files import FILES, USUAL_ROLES, byte_backend, read_backend, read_settings
