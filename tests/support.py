@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from safetensors.torch import load_file
 from torch.nn import functional
 
 from zoo.checkpoint import LazyTensor
@@ -205,11 +206,15 @@ def batches(job, rows=None, step=1):
 
 def gradients(job, rows=None, step=1):
     """The loss, the gradient norm, and the gradients under their stored names."""
-    terms, norm = job.executor.backward(batches(job, rows, step), step)
-    weights = {name: weight for name, weight in job.executor.weights.items() if weight.grad is not None}
-    grads = {name: LazyTensor.of(weight.take_grad().cpu().numpy()) for name, weight in weights.items()}
-    stored = job.architecture.keys(job.task.output).store(grads)
-    return sum(terms.values()), norm, {name: torch.tensor(np.array(grad.read())) for name, grad in stored.items()}
+    gradient = job.executor.backward(batches(job, rows, step), step)
+    weights = {name: weight for name, weight in job.executor.weights.items() if weight.touched}
+    grads = {name: LazyTensor.of(weight.read("grad").float().cpu().numpy()) for name, weight in weights.items()}
+    stored = {name: torch.tensor(np.array(grad.read())) for name, grad in job.keys.store(grads).items()}
+    return sum(gradient.terms.values()), gradient.norm, stored
+
+
+def weights(folder="out/model"):
+    return load_file(Path(folder, "model.safetensors"))
 
 
 def reference_gradients(model):

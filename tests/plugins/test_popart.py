@@ -142,7 +142,7 @@ def test_five_steps_give_the_same_updates(part, optimizer, split):
         for name, parameter in trained.items():
             reference_step(optimizer, parameter, states[name], step)
 
-    stored = ours.architecture.keys(ours.task.output).store(ours.executor.tensors())
+    stored = ours.architecture.keys(ours.task.output).store(ours.executor.snapshot.parameters())
     for name, parameter in trained.items():
         # A key's bias cannot change a softmax. Its gradient is rounding noise, which LAMB scales up.
         if not name.endswith("key.bias"):

@@ -37,7 +37,7 @@ def test_packed_rows_do_not_see_each_other(family, kernel):
     executor, row = ours.executor, example(9, 8, 7, 6)
 
     def last_logits(*rows):
-        return executor.evaluate(ours.task.batch(rows, None)).rows[-1]
+        return executor.evaluate([ours.task.batch(rows, None)])[0].rows[-1]
 
     for neighbour in (example(20, 21, 22, 23), example(30, 31, 32, 33, 34, 35), example(40)):
         assert_close(last_logits(neighbour, row), last_logits(row), 1e-5)
@@ -65,7 +65,7 @@ def test_a_decoder_pools_its_last_real_token_even_if_that_is_the_padding_token()
     expected = model.score(model.transformer(**support.inputs(row)).last_hidden_state[0, -1])
     executor, longer = ours.executor, example(*range(1, 8))
     for rows, index in (([row], 0), ([longer, row], 1), ([row, longer], 0)):
-        assert_close(executor.evaluate(ours.task.batch(rows, None)).rows[index], expected, 1e-5)
+        assert_close(executor.evaluate([ours.task.batch(rows, None)])[0].rows[index], expected, 1e-5)
 
 
 class Whitener(nn.Module):
@@ -79,37 +79,37 @@ class Whitener(nn.Module):
         nn.init.ones_(self.knob)
 
 
-def step_with(executor, ours, gradient, step, **settings):
-    for weight in executor.weights.values():
-        weight.grad = torch.full_like(weight.parameter, gradient)
-    executor.update(ours.config.optimizer.build(), step, grad_divisor=1.0, **settings)
+def step_with(ours, gradient, step, **settings):
+    for weight in ours.executor.weights.values():
+        if weight.trains:
+            weight.pieces[0].collect(torch.full_like(weight.parameter, gradient))
+    ours.executor._finish({}, 1)
+    ours.executor.update(ours.optimizer, step, grad_divisor=1.0, **settings)
 
 
 def test_weight_decay_spares_norms_and_biases_and_hits_a_tied_table_once():
     ours = job("model=gpt2-tiny", "head=lm", "data=synthetic")
     ours.model.norm = Whitener()
-    executor = ours.executor
-    before = {name: weight.master.add_(0.5).clone() for name, weight in executor.weights.items()}
-    step_with(executor, ours, 0.0, 1, lr=0.1, weight_decay=0.5)
+    before = {name: weight.read("master").add_(0.5).clone() for name, weight in ours.executor.weights.items()}
+    step_with(ours, 0.0, 1, lr=0.1, weight_decay=0.5)
     for name, parameter in ours.model.named_parameters():
         spared = "norm" in name or name.endswith("bias")
         assert_close(parameter.data, before[name] * (1 if spared else 0.95), 1e-6)
     assert ours.model.readout.weight is ours.model.embeddings.words.weight
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16", "cbfloat16"])
 def test_small_updates_are_not_rounded_away(precision):
     ours = job("model=gpt2-tiny", "head=lm", "data=synthetic", f"precision={precision}")
-    executor = ours.executor
-    name = "blocks.0.feed_forward.up.weight"
-    executor.weights = {name: executor.weights[name]}
-    executor.weights[name].master.fill_(1)
+    name = "blocks.0.attention.out.weight"
+    ours.model.requires_grad_(False).get_parameter(name).requires_grad_()
+    master = ours.executor.weights[name].read("master").fill_(1)
     for step in range(1, 1001):
-        step_with(executor, ours, 1.0, step, lr=1e-5, weight_decay=0)
-    assert executor.tensors()[name].read().mean() == pytest.approx(0.990, abs=0.001)
+        step_with(ours, 1.0, step, lr=1e-5, weight_decay=0)
+    assert ours.executor.snapshot.parameters()[name].read().mean() == pytest.approx(0.990, abs=0.001)
     used = ours.model.get_parameter(name)
     assert used.dtype == ours.runtime.dtype
-    assert torch.equal(used, executor.weights[name].master.to(used.dtype))
+    assert torch.equal(used, master.to(used.dtype))
 
 
 def test_rotary_angles_stay_in_fp32():

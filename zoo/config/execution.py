@@ -1,9 +1,18 @@
 """The `execution` group: where a run fits and how fast it goes, never what it learns."""
 
+import os
 from dataclasses import field
 from typing import Literal
 
 from zoo.config.record import Count, Steps, record
+
+# Tells the ranks that zoo starts where to meet.
+RENDEZVOUS_VARIABLE = "ZOO_RENDEZVOUS"
+
+
+def is_follower() -> bool:
+    """Whether this process is one of several ranks, and not the first."""
+    return os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ
 
 
 @record
@@ -21,8 +30,9 @@ class Layer:
 @record
 class Execution:
     name: Literal["default", "phased", "pipeline"] = "default"
-    # Rows per forward pass. None fills each pass with as many tokens as are fast and fit.
+    # Rows in a forward pass, or else its tokens: by default as many as are fast and fit.
     micro_batch_size: Count | None = None
+    micro_batch_tokens: Count | None = None
     # Keep only each stage's input, and run the stage again for its gradients. Phased execution always does.
     recompute: bool = False
     # Slices of the word table, for its lookup, its projection and its update.
@@ -55,6 +65,9 @@ class Execution:
             raise ValueError("shard_activations needs execution.tensor_parallel of 2 or more")
         if self.store == "disk" and self.name != "phased":
             raise ValueError("store=disk needs execution=phased")
+        remote = (flag for layer in self.layers.values() for key, flag in vars(layer).items() if key != "accumulate")
+        if any(remote) and self.name != "phased":
+            raise ValueError("remote buffers need execution=phased")
 
     @property
     def ranks(self) -> int:

@@ -25,9 +25,10 @@ class Sampler:
         return self._order[position * self._batch_size : (position + 1) * self._batch_size]
 
 
-def micro_batches(lengths: Sequence[int], rows: int | None, tokens: int) -> list[np.ndarray]:
+def micro_batches(lengths: Sequence[int], rows: int | None, tokens: int, workers: int = 1) -> list[np.ndarray]:
     """Positions in `lengths`, in groups of `rows`, or else of nearly equal totals of about `tokens` at most.
 
+    In the second case the number of groups is a multiple of `workers`, where there are rows enough.
     Rows of similar length go together, which spares attention most of its padding.
     """
     order = np.argsort(np.negative(lengths), kind="stable")
@@ -35,5 +36,5 @@ def micro_batches(lengths: Sequence[int], rows: int | None, tokens: int) -> list
         return np.split(order, range(rows, len(order), rows))
     sizes = np.asarray(lengths)[order]
     total = int(sizes.sum())
-    groups = (np.cumsum(sizes) - sizes) * ceil(total / tokens) // total
+    groups = (np.cumsum(sizes) - sizes) * (ceil(total / tokens / workers) * workers) // total
     return np.split(order, np.flatnonzero(np.diff(groups)) + 1)

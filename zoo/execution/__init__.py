@@ -1,1 +1,1 @@
-"""Executors own where weights, gradients and optimizer state live, and walk the stages."""
+"""Where weights, gradients and optimizer state live, and the walk through the stages. Start at `executor.py`."""

@@ -5,31 +5,55 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from zoo.nn import Attention, AttentionKernel, Backend, Linear, Model, VocabularyReadout
-
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+from zoo.config.precision import Precision
+from zoo.execution.rounding import ROUNDINGS, at_boundaries, throughout
+from zoo.nn import Attention, AttentionKernel, Backend, Embedding, Linear, Model, Products, VocabularyReadout
 
 
 @dataclass(frozen=True)
 class Runtime:
     backend: Backend
-    dtype: torch.dtype
+    # Resolved.
+    precision: Precision
     kernel: AttentionKernel
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the products' operands. cbfloat16 values are held in fp32."""
+        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision.name, torch.float32)
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        self.backend.seed(seed)
 
     def equip(self, model: Model) -> set[nn.Parameter]:
         """Hand the layers their products and kernel. Returns the parameters to be held in the compute type.
 
         Those are the stages' linear layers. The readout's small ones stay in fp32, so that scores keep their digits.
         """
-        products = self.backend.products(self.dtype)
+        precision, products = self.precision, self._products()
+        short_softmax = precision.mixed_precision and not precision.attention_softmax_fp32
         lowered: set[nn.Parameter] = set()
         for module in (module for stage in model.stages for module in stage.modules()):
             if isinstance(module, Linear):
                 module.products = products
-                lowered.update(module.parameters())
+                lowered.update(module.parameters(recurse=False))
             elif isinstance(module, Attention):
                 module.kernel = self.kernel
+                module.softmax_rounding = (
+                    ROUNDINGS[precision.fp16_type] if short_softmax and precision.fp16_type else None
+                )
+            elif isinstance(module, Embedding):
+                module.sparse = True
         for module in model.readout.modules():
             if isinstance(module, VocabularyReadout):
                 module.products, module.compute_type = products, self.dtype
         return lowered
+
+    def _products(self) -> Products:
+        precision, products = self.precision, self.backend.products(self.dtype)
+        if precision.name == "cbfloat16":
+            return throughout(products, ROUNDINGS["cbfloat16"])
+        if precision.boundary_casting and precision.fp16_type:
+            return at_boundaries(products, ROUNDINGS[precision.fp16_type])
+        return products

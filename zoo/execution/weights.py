@@ -1,69 +1,122 @@
-"""A trained parameter's master copy, gradient and optimizer state."""
+"""A parameter of the model, however it is sliced, split, sharded and stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
-from zoo.nn import squared_norm
+from zoo.execution.piece import MASTER, Piece
+from zoo.execution.ranks import ALONE, Group
 
 
+@dataclass(frozen=True)
+class Split:
+    """What one rank of a tensor-parallel `group` has of a weight."""
+
+    group: Group
+    axis: int
+    indices: Tensor
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+
+
+@dataclass(eq=False)
 class Weight:
-    """`parameter` is what the layers compute with. In fp32 it shares the master's memory.
-
-    `sizes` are the rows of the stored tensors that it fuses. The optimizer sees each of those on its own.
-    """
-
-    def __init__(self, parameter: nn.Parameter, master: Tensor, sizes: list[int], hidden: bool) -> None:
-        self.hidden = hidden
-        self.parameter, self.master, self.sizes = parameter, master, sizes
-        self.grad: Tensor | None = None
-        self.states: list[dict[str, Tensor]] = []
+    parameter: nn.Parameter
+    # Of the whole tensor.
+    shape: tuple[int, ...]
+    # The stored tensors that it fuses, and their rows. An optimizer sees each of those on its own.
+    stored: list[str]
+    sizes: list[int]
+    # The stages that use it, in order.
+    stages: list[int]
+    trains: bool
+    # Whether it is a matrix of the blocks.
+    hidden: bool
+    # Empty on the ranks of a pipeline that do not use it.
+    pieces: list[Piece] = field(default_factory=list)
+    # Whether layers reach it through a `SlicedTable`, and never through `parameter`.
+    sliced: bool = False
+    split: Split | None = None
+    # Ranks with the same weight but only a part of its gradient, besides the data-parallel ones.
+    partners: list[Group] = field(default_factory=list)
+    # The optimizer's state: the keys of its tensors that have the weight's shape and are laid out as it is, and the
+    # others' shapes and values for each stored tensor. The values are None before the first update.
+    state_keys: list[str] = field(default_factory=list)
+    extra_shapes: list[dict[str, tuple[int, ...]]] = field(default_factory=list)
+    extras: list[dict[str, Tensor]] | None = None
+    # Whether this rank has had a gradient for it in this step.
+    touched: bool = False
 
     @property
     def decays(self) -> bool:
         """Judged by shape, since names and classes miss a plugin's own norms."""
-        return self.master.ndim > 1
+        return len(self.shape) > 1
 
-    def collect(self, parameter: Tensor) -> None:
-        """Take the gradient that autograd has left. The first is kept as it comes; sums are formed in fp32."""
+    @property
+    def visits(self) -> bool:
+        """Whether `parameter` has a value only while one of its stages runs."""
+        return not self.sliced and any(piece.homes.weights.remote or piece.shards is not ALONE for piece in self.pieces)
+
+    @property
+    def settles_early(self) -> bool:
+        """Whether the whole gradient has to leave the device as soon as its stage is over."""
+        return any(piece.homes.grads.remote or piece.shards is not ALONE for piece in self.pieces)
+
+    def attach(self, device: torch.device) -> None:
+        """Take `parameter` off the meta device. Swapping keeps the object, and so keeps ties."""
+        torch.utils.swap_tensors(self.parameter, nn.Parameter(self._absent(device), self.trains))
+        if not self.sliced and not self.visits:
+            self.load()
+        if self.trains and not self.sliced:
+            self.parameter.register_post_accumulate_grad_hook(self._collect)
+
+    def load(self) -> None:
+        self.parameter.data = self.pieces[0].value()
+
+    def release(self) -> None:
+        self.parameter.data = self._absent(self.parameter.device)
+
+    def settle(self, replicas: Group) -> None:
+        for piece in self.pieces:
+            self.touched |= piece.settle(self.partners, replicas)
+
+    def read(self, slot: str) -> Tensor:
+        """The whole tensor. Every rank that has a part of it has to ask."""
+        own = joined([piece.shards.gather(piece.slots[slot].read(), piece.shape) for piece in self.pieces])
+        if self.split is None:
+            return own
+        indices = self.split.indices.to(own.device)
+        whole = own.new_zeros(self.shape, dtype=torch.float32).index_copy_(self.split.axis, indices, own.float())
+        return self.split.group.sum_(whole).to(own.dtype)
+
+    def write(self, slot: str, whole: Tensor) -> None:
+        """Keep this rank's part of a tensor on the device."""
+        for piece, part in zip(self.pieces, self._parts(whole), strict=True):
+            piece.write(slot, part)
+
+    def upload(self, slot: str, whole: Tensor) -> None:
+        """The same for a tensor on the host, of which only a piece at a time comes to the device."""
+        for piece, part in zip(self.pieces, self._parts(whole), strict=True):
+            if slot == MASTER and not self.trains:
+                part = part.to(piece.working.dtype)
+            piece.write(slot, piece.homes.weights.backend.to_device(part))
+
+    def _parts(self, whole: Tensor) -> list[Tensor]:
+        if self.split is not None:
+            whole = whole.index_select(self.split.axis, self.split.indices.to(whole.device))
+        parts = whole.split([piece.shape[0] for piece in self.pieces])
+        return [piece.shards.own(part) for piece, part in zip(self.pieces, parts, strict=True)]
+
+    def _absent(self, device: torch.device) -> Tensor:
+        """Takes no memory, and spoils any result that is computed from it."""
+        shape = self.shape if self.sliced else self.pieces[0].shape
+        return torch.full((), torch.nan, dtype=self.pieces[0].working.dtype, device=device).expand(shape)
+
+    def _collect(self, parameter: Tensor) -> None:
         grad, parameter.grad = parameter.grad, None
-        assert grad is not None
-        if self.grad is None:
-            self.grad = grad
-        elif self.grad.is_sparse and not grad.is_sparse:
-            self.grad = grad.float().add_(self.grad)
-        else:
-            self.grad = self.grad.float().add_(grad)
-
-    def squared_grad_norm(self) -> Tensor:
-        assert self.grad is not None
-        if self.grad.is_sparse:
-            self.grad = self.grad.coalesce()
-        return squared_norm(self.grad.values() if self.grad.is_sparse else self.grad)
-
-    def take_grad(self) -> Tensor:
-        """The step's gradient, dense and in fp32."""
-        grad, self.grad = self.grad, None
-        assert grad is not None
-        if grad.is_sparse:
-            return torch.zeros_like(self.master).index_copy_(0, grad.indices()[0], grad.values())
-        return grad.float().contiguous()
-
-    def refresh(self) -> None:
-        if self.parameter.dtype != self.master.dtype:
-            self.parameter.copy_(self.master)
-
-
-def groups(weights: Sequence[Weight], size: int) -> Iterator[list[Weight]]:
-    """Runs of about `size` values that either all decay or all do not."""
-    for kind in ((True, True), (True, False), (False, False)):
-        group, total = [], 0
-        for weight in (weight for weight in weights if (weight.decays, weight.hidden) == kind):
-            group.append(weight)
-            total += weight.master.numel()
-            if total >= size:
-                yield group
-                group, total = [], 0
-        if group:
-            yield group
+        if grad is not None:
+            self.pieces[0].collect(grad)

@@ -19,6 +19,7 @@ class Attention(nn.Module):
     """
 
     kernel: AttentionKernel
+    softmax_rounding: Callable[[Tensor], Tensor] | None = None
 
     def __init__(
         self,
@@ -63,6 +64,7 @@ class Attention(nn.Module):
             if self.rotary is not None:
                 q, k = self.rotary(q, batch), self.rotary(k, batch)
 
-        options = AttentionOptions(self.causal, self.head_size**-0.5, self.dropout if self.training else 0, self.reach)
+        dropout = self.dropout if self.training else 0
+        options = AttentionOptions(self.causal, self.head_size**-0.5, dropout, self.reach, self.softmax_rounding)
         kernel = self.kernel if batch.cache is None else batch.cache.layer(self).attend
         return self.out(kernel(batch.narrow(q), k, v, batch, options).flatten(1))

@@ -1,6 +1,7 @@
 """What a device backend supplies. The defaults are plain torch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from zoo.nn.kernels import AttentionOptions, Rectangle
 from zoo.nn.linear import Products
+from zoo.nn.plain_attention import plain_attention
 
 
 class Backend(ABC):
@@ -16,6 +18,8 @@ class Backend(ABC):
     micro_batch_tokens: int
     # About how many weights one call of the optimizer should update.
     update_size: int
+    # torch.distributed's backend for the device.
+    collectives = "gloo"
 
     @abstractmethod
     def is_fast_at(self, dtype: torch.dtype) -> bool:
@@ -26,18 +30,37 @@ class Backend(ABC):
         """The most bytes of the device's memory that this process has held."""
 
     @abstractmethod
-    def seed(self, seed: int) -> None:
-        """Seed torch's default generator for the device."""
+    def free_memory(self) -> int:
+        """The bytes of the device's memory that this process could still take."""
+
+    def seed(self, seed: int) -> None:  # noqa: B027
+        """Seed the device's own generator, if it has one."""
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def host_empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """In the kind of host memory that transfers are fastest from."""
+        return torch.empty(shape, dtype=dtype)
+
+    def to_device(self, tensor: Tensor) -> Tensor:
+        """Weights and state move only through this and `to_host`. Both may be called from a second thread."""
+        return tensor.to(self.device)
+
+    def to_host(self, tensor: Tensor, into: Tensor | None = None) -> Tensor:
+        return tensor.cpu() if into is None else into.copy_(tensor)
 
     def claim_process(self) -> None:  # noqa: B027
         """Change process-wide settings, such as the allocator's. Only the command line calls this."""
 
-    def products(self, dtype: torch.dtype) -> Products | None:
-        """The fastest matrix products for this type, or None for torch's own."""
-        return None
+    def products(self, dtype: torch.dtype) -> Products:
+        """The fastest matrix products for this type."""
+        return Products()
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """The backend's fastest attention on a rectangle."""
+        if options.softmax_rounding is not None:
+            return plain_attention(q, k, v, rectangle.mask(options, q), options)
         triangular = rectangle.is_triangular(options)
         mask = None if triangular else rectangle.mask(options, q)
         return functional.scaled_dot_product_attention(

@@ -20,6 +20,8 @@ class AttentionOptions:
     dropout: float
     # The greatest distance at which a query sees a key.
     reach: int | None = None
+    # Rounds each step of the softmax to 16 bits. None keeps it in fp32.
+    softmax_rounding: Callable[[Tensor], Tensor] | None = None
 
 
 @dataclass(frozen=True)

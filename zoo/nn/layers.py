@@ -11,6 +11,7 @@ from torch.nn import functional
 from zoo.api import Activation
 from zoo.nn.dropout import drop
 from zoo.nn.linear import Linear, cut_normal_
+from zoo.nn.vocabulary import Slices
 
 
 class _QuickGelu(nn.Module):
@@ -39,6 +40,8 @@ class Embedding(nn.Module):
 
     # Whether the gradient is returned as rows, not as a whole table. Set by an executor that can take it so.
     sparse = False
+    # Set by an executor that keeps the table in slices.
+    sliced: Slices | None = None
 
     def __init__(self, rows: int, size: int, *, std: float, padding_id: int | None = None, learns: bool = True) -> None:
         super().__init__()
@@ -49,6 +52,8 @@ class Embedding(nn.Module):
         cut_normal_(self.weight, self.std)
 
     def forward(self, ids: Tensor) -> Tensor:
+        if self.sliced is not None:
+            return self.sliced.lookup(self, ids)
         table = self.weight if self.learns else self.weight.detach()
         return functional.embedding(ids, table, self.padding_id, sparse=self.sparse)
 

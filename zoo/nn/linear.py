@@ -29,8 +29,7 @@ class Linear(nn.Module):
     swap, shard or freeze them.
     """
 
-    # None leaves the layer to torch alone.
-    products: Products | None = None
+    products = Products()
 
     def __init__(self, inputs: int, outputs: int, *, std: float, bias: bool = True) -> None:
         super().__init__()
@@ -45,15 +44,17 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias, products = self.weight, self.bias, self.products
+        if x.ndim != 2:
+            return self.forward(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
         x = x if x.dtype == weight.dtype else x.to(weight.dtype)
-        if products is None:
-            return functional.linear(x, weight, bias)
         return (
             _Product.apply(x, weight, bias, products) if torch.is_grad_enabled() else products.forward(x, weight, bias)
         )
 
 
 class _Product(torch.autograd.Function):
+    """Keeps the parameter for the backward pass and no view of it, so that its memory can be released in between."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, products: Products) -> Tensor:
         ctx.products = products

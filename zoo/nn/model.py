@@ -29,7 +29,9 @@ class Model(nn.Module):
         self.readout = readout
 
     def run_stage(self, index: int, x: Tensor, batch: Packed) -> Tensor:
-        """One stage's output. The last one's holds only the tokens that the head wants."""
+        """One stage's output. The last one's holds only the tokens that the head wants. After it comes `norm`."""
+        if index == len(self.stages):
+            return self.norm(x)
         stage = self.stages[index]
         if index < len(self.stages) - 1:
             return stage(x, batch)

@@ -1,6 +1,6 @@
 """Scores over the vocabulary, and their loss without ever holding all of them."""
 
-from typing import Any, Self
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,22 @@ from zoo.nn.linear import Products, cut_normal_
 _CHUNK_VALUES, _SLICE_VALUES = 1 << 25, 1 << 19
 
 
+class Slices(Protocol):
+    """Computes for the layers of a table that is not there as a whole."""
+
+    def lookup(self, layer: Any, ids: Tensor) -> Tensor: ...
+
+    def logits(self, layer: "VocabularyReadout", x: Tensor) -> Tensor: ...
+
+    def loss(self, layer: "VocabularyReadout", x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]: ...
+
+
 class VocabularyReadout(nn.Module):
     """`transform`, then the product with `weight` [V, H]: the word `table` itself if `tied`, else one of its shape."""
 
-    products: Products | None = None
+    products = Products()
     compute_type = torch.float32
+    sliced: Slices | None = None
 
     def __init__(
         self,
@@ -38,33 +49,51 @@ class VocabularyReadout(nn.Module):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def train(self, mode: bool = True) -> Self:
+    def forget(self) -> None:
+        """Drop the copy in the compute type, because the weight has changed or is leaving the device."""
         self._lowered = None
-        return super().train(mode)
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
         """All the logits, [rows, V], for inference. In 16 bits each row is off by a constant."""
-        products = self.products or Products()
-        return products.forward(self.transform(x).to(self.compute_type), *self._operands()).float()
+        if self.sliced is not None:
+            return self.sliced.logits(self, self.transform(x).float())
+        return self.products.forward(self.transform(x).to(self.compute_type), *self._operands()).float()
 
     def loss(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy, and each target's share of it, which carries no gradient."""
-        how = self.products or Products(), self._operands(), torch.is_grad_enabled()
+        if self.sliced is not None:
+            return self.sliced.loss(self, self.transform(x).float(), targets)
+        how = self.products, self._operands(), torch.is_grad_enabled()
         return _CrossEntropy.apply(self.transform(x), self.weight, self.bias, targets, *how)
 
     @torch.no_grad()
     def _operands(self) -> tuple[Tensor, Tensor | None]:
-        """The weight and the bias in the compute type. Outside training they are kept from call to call."""
-        if self.compute_type == self.weight.dtype:
-            return self.weight, self.bias
-        # Rows of a trained table share a large offset, which 16 bits round badly and the softmax ignores.
-        lowered = self._lowered or (
-            torch.sub(self.weight, self.weight.mean(0), out=torch.empty_like(self.weight, dtype=self.compute_type)),
-            None if self.bias is None else self.bias.to(self.compute_type),
-        )
-        self._lowered = None if self.training else lowered
-        return lowered
+        """The weight and the bias in the compute type."""
+        if self._lowered is None:
+            bias = None if self.bias is None else self.bias.detach().to(self.compute_type)
+            self._lowered = centred(self.weight.detach(), self.compute_type)[0], bias
+        return self._lowered
+
+
+def centred(table: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    """A table in the compute type, and the mean row if that has been taken out of it.
+
+    The rows of a trained table share a large offset, which 16 bits round badly and the softmax ignores.
+    """
+    if table.dtype == dtype:
+        return table, None
+    mean, result = table.mean(0), torch.empty_like(table, dtype=dtype)
+    rows = max(1, _SLICE_VALUES // table.shape[1] if table.is_cpu else len(table))
+    for part, target in zip(table.split(rows), result.split(rows), strict=True):
+        target.copy_(part - mean)
+    return result, mean
+
+
+def token_chunks(tokens: int, vocabulary: int) -> list[slice]:
+    """Nearly equal runs of tokens whose logits are few enough to hold."""
+    size = max(1, -(-tokens // max(1, -(-tokens * vocabulary // _CHUNK_VALUES))))
+    return [slice(start, start + size) for start in range(0, max(1, tokens), size)]
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -87,16 +116,16 @@ class _CrossEntropy(torch.autograd.Function):
         table, bias = operands
         for_input, for_table, for_bias = (training and needed for needed in ctx.needs_input_grad[:3])
         losses, input_grads, table_grad, bias_grad = [], [], None, None
-        chunks = max(1, -(-len(x) * len(table) // _CHUNK_VALUES))
-        for rows, wanted in zip(x.to(table.dtype).chunk(chunks), targets.chunk(chunks), strict=True):
+        for chunk in token_chunks(len(x), len(table)):
+            rows, wanted = x[chunk].to(table.dtype), targets[chunk]
             logits = products.forward(rows, table, bias)
             losses += _losses_(logits, wanted, leave_gradient=training)
             if for_input:
                 input_grads.append(products.input_grad(logits, table))
             if for_table:
-                table_grad = _sum(table_grad, products.weight_grad(logits, rows))
+                table_grad = accumulated(table_grad, products.weight_grad(logits, rows))
             if for_bias:
-                bias_grad = _sum(bias_grad, logits.sum(0))
+                bias_grad = accumulated(bias_grad, logits.sum(0))
         ctx.grads = [torch.cat(input_grads).to(x.dtype) if for_input else None, table_grad, bias_grad]
         each = torch.cat(losses)
         ctx.mark_non_differentiable(each)
@@ -109,7 +138,7 @@ class _CrossEntropy(torch.autograd.Function):
         return *(None if part is None else part.mul_(grad) for part in grads), None, None, None, None
 
 
-def _sum(total: Tensor | None, part: Tensor) -> Tensor:
+def accumulated(total: Tensor | None, part: Tensor) -> Tensor:
     return part.float() if total is None else total.add_(part)
 
 

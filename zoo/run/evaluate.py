@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from zoo.errors import ZooError
 from zoo.nn import Confusion
 from zoo.registry import Registry
 from zoo.run.job import Job, prepare
+from zoo.run.launch import on_all_ranks
 from zoo.run.output import Output, Result
 from zoo.run.progress import Report, progress
 
@@ -24,6 +26,7 @@ class Evaluation:
     confusion: Confusion | None
 
 
+@on_all_ranks
 def evaluate(config: RunConfig, registry: Registry, *, owns_process: bool = False) -> Result:
     output = Output(config, trains=False)
     job = prepare(config, registry, trains=False, owns_process=owns_process)
@@ -55,15 +58,15 @@ def run_all(
     rows: dict[int, np.ndarray] = {}
     means: dict[str, float] = {}
     done, tokens, started = 0, 0, time.perf_counter()
-    for positions, batch in job.batches(examples, "eval") if examples else ():
-        if any(batch.counts.values()):
-            outcome = job.executor.evaluate(batch)
+    batches, executor = job.batches(examples, "eval") if examples else iter(()), job.executor
+    while group := list(islice(batches, executor.appetite)):
+        for (positions, batch), found in zip(group, executor.evaluate([batch for _, batch in group]), strict=True):
             counts.update(batch.counts)
-            for term, value in outcome.losses.items():
-                sums[term] += float(value)
-            rows.update(zip(positions, (row.cpu().numpy() for row in outcome.rows), strict=False))
+            for term, value in found.losses.items():
+                sums[term] += value
+            rows.update(zip(positions, found.rows, strict=False))
+            done, tokens = done + len(positions), tokens + len(batch.tokens.ids)
         means = {term: total / counts[term] for term, total in sums.items() if counts[term]}
-        done, tokens = done + len(positions), tokens + len(batch.tokens.ids)
         if report:
             report(done, tokens / (time.perf_counter() - started), sum(means.values()) if means else None)
     if not math.isfinite(sum(means.values())) or any(np.isnan(row).any() for row in rows.values()):

@@ -1,18 +1,21 @@
 """Everything that a job needs, put together and checked before any weights are read."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from zoo.checkpoint import Checkpoint, LazyTensor
+from zoo.checkpoint import Checkpoint, KeyTable, LazyTensor
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.match import match
 from zoo.checkpoint.sources import open_checkpoint
 from zoo.config.entries import BackendConfig
+from zoo.config.execution import Execution
 from zoo.config.model import ModelConfig
 from zoo.config.record import Auto
 from zoo.config.run import RunConfig
@@ -20,10 +23,14 @@ from zoo.config.validate import parse
 from zoo.data import Example, Tokenizer
 from zoo.data.batching import micro_batches
 from zoo.errors import ZooError, listed
-from zoo.execution.default import DefaultExecutor
+from zoo.execution.executor import Executor
 from zoo.execution.fill import FirstValues
-from zoo.execution.runtime import DTYPES, Runtime
-from zoo.nn import Batch, Model, Task
+from zoo.execution.placement import Placement
+from zoo.execution.ranks import Ranks
+from zoo.execution.runtime import Runtime
+from zoo.execution.snapshot import Snapshot
+from zoo.execution.walk import Walk
+from zoo.nn import Backend, Batch, Model, Optimizer, Task
 from zoo.registry import Registry
 from zoo.run.inputs import Inputs
 from zoo.run.origin import choose_head, choose_model, choose_tokenizer, stored_head
@@ -32,7 +39,7 @@ from zoo.seeds import derive_seed
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     # With every `auto` and derived default filled in.
     config: RunConfig
@@ -44,36 +51,80 @@ class Job:
     task: Task
     trains: bool
     runtime: Runtime
-    # On the meta device until the executor fills it.
+    ranks: Ranks
+    # On the meta device until `load`.
     model: Model
     loaded: dict[str, LazyTensor]
+    _executor: Executor | None = None
 
     @cached_property
-    def executor(self) -> DefaultExecutor:
-        """Reads the weights, on first use."""
-        keys, seed = self.architecture.keys(self.task.output), self.config.seed
-        first = FirstValues(self.architecture, self.model, keys, self.loaded, seed)
-        return DefaultExecutor(self.model, self.task, self.runtime, keys, first, seed=seed, trains=self.trains)
+    def keys(self) -> KeyTable:
+        return self.architecture.keys(self.task.output)
 
-    def load(self) -> None:
-        """Read the weights now, so that their time is not taken for the work's."""
-        _ = self.executor
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        return self.config.optimizer.build()
+
+    @cached_property
+    def placement(self) -> Placement:
+        """Where everything is to live. It changes the model's layers, but reads no weights."""
+        self._first = FirstValues(self.architecture, self.model, self.keys, self.loaded, self.config.seed)
+        execution, optimizer = self.config.execution, self.optimizer if self.trains else None
+        arguments = execution, self.runtime, self.ranks, optimizer, scratch_folder(self.config)
+        return Placement(self.model, self.keys, self.architecture.vocab_size, *arguments)
+
+    @property
+    def executor(self) -> Executor:
+        return self._executor or self.load()
+
+    def load(self, state: Mapping[str, LazyTensor] | None = None) -> Executor:
+        """Read the weights, and the `state` of an earlier run if there is one."""
+        placement, execution = self.placement, self.config.execution
+        placement.remote[0].reserve(placement.remote[0].bytes)
+        snapshot = Snapshot(placement, self._first, self.runtime.backend, self.ranks)
+        snapshot.fill(state or {})
+        phased = execution.name == "phased"
+        store = (placement.remote if phased else placement.device)[1]
+        walk = Walk(
+            self.model,
+            placement.phases,
+            self.runtime,
+            self.ranks,
+            store,
+            phased or execution.recompute,
+            self.config.seed,
+        )
+        self._executor = Executor(walk, placement, snapshot, self.task, execution, self.architecture.hidden_size)
+        return self._executor
 
     def batches(self, examples: Sequence[Example], *stream: int | str) -> Iterator[tuple[np.ndarray, Batch]]:
-        """Micro-batches, each with the positions of its rows in `examples`."""
-        lengths = [len(example.ids) for example in examples]
-        groups = micro_batches(lengths, self.config.execution.micro_batch_size, self.runtime.backend.micro_batch_tokens)
+        """Micro-batches, each with the positions of its rows in `examples`. They are the same on every rank."""
+        execution, lengths = self.config.execution, [len(example.ids) for example in examples]
+        tokens = execution.micro_batch_tokens or self.runtime.backend.micro_batch_tokens
         random = np.random.default_rng(derive_seed(self.config.seed, "batch", *stream))
-        for group in groups:
+        for group in micro_batches(
+            lengths, execution.micro_batch_size, tokens, execution.data_parallel * execution.stages
+        ):
             yield group, self.task.batch([examples[index] for index in group], random)
 
 
-def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process: bool = False) -> Job:
-    """`owns_process` lets the backend change process-wide settings."""
+def scratch_folder(config: RunConfig) -> Path:
+    """The system's temporary folder is often held in memory, so the default is the disk that `out` is on."""
+    if config.execution.store_dir is not None:
+        return Path(config.execution.store_dir).expanduser()
+    out = Path(config.out).expanduser().absolute()
+    return next(folder for folder in (out, *out.parents) if folder.is_dir())
+
+
+def prepare(
+    config: RunConfig, registry: Registry, *, trains: bool, owns_process: bool = False, planning: bool = False
+) -> Job:
+    """`owns_process` lets the backend change process-wide settings. A job for `planning` meets no other ranks."""
     backend_config = _choose_backend(config.backend, registry)
     backend = backend_config.build()
     if owns_process:
         backend.claim_process()
+    ranks = Ranks.imagined(config.execution) if planning else _join(config.execution, backend)
 
     checkpoint = None if config.checkpoint is None else open_checkpoint(config.checkpoint, registry)
     if checkpoint is None and not trains:
@@ -95,8 +146,10 @@ def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process
         model = architecture.build(task.output)
     loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
 
+    # Hosts may differ, and the leader decides for all.
     precision = config.precision.resolved(config.attention_kernel.name, lambda: backend.is_fast_at(torch.bfloat16))
-    runtime = Runtime(backend, DTYPES[precision.name], config.attention_kernel.build(backend))
+    precision, tokens = ranks.world.exchange((precision, backend.micro_batch_tokens))[0]
+    runtime = Runtime(backend, precision, config.attention_kernel.build(backend))
     optimizer = config.optimizer
     if optimizer.lr is None:
         optimizer = replace(optimizer, lr=optimizer.fine_tuning_lr if checkpoint else optimizer.pretraining_lr)
@@ -106,10 +159,25 @@ def prepare(config: RunConfig, registry: Registry, *, trains: bool, owns_process
         head=task.config,
         backend=backend_config,
         precision=precision,
+        execution=replace(config.execution, micro_batch_tokens=config.execution.micro_batch_tokens or tokens),
         optimizer=optimizer,
         data=inputs.data,
     )
-    return Job(resolved, architecture, checkpoint, tokenizer, inputs, task, trains, runtime, model, loaded)
+    return Job(resolved, architecture, checkpoint, tokenizer, inputs, task, trains, runtime, ranks, model, loaded)
+
+
+def _join(execution: Execution, backend: Backend) -> Ranks:
+    started = int(os.environ.get("WORLD_SIZE", 1))
+    if started != execution.ranks:
+        raise ZooError(
+            f"execution asks for {execution.ranks} ranks, and this job has {started}. "
+            "Make data_parallel x tensor_parallel x stages equal to that."
+        )
+    if started == 1:
+        return Ranks()
+    from zoo.execution.distributed import join
+
+    return join(execution, backend)
 
 
 def _choose_backend(choice: BackendConfig | Auto, registry: Registry) -> BackendConfig:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 from zoo.checkpoint import Checkpoint
 from zoo.checkpoint.atomic import atomically
 from zoo.checkpoint.files import COMPANIONS
+from zoo.config.execution import is_follower
 from zoo.config.format import Format
 from zoo.config.recipes import recipe_text
 from zoo.config.run import RunConfig
@@ -45,7 +47,10 @@ class Result:
 
 class Output:
     def __init__(self, config: RunConfig, *, trains: bool) -> None:
-        self.path = Path(config.out).expanduser()
+        self._out = Path(config.out).expanduser()
+        # Every rank runs the same code, and what the followers write is thrown away.
+        self._discarded = TemporaryDirectory(prefix="zoo-follower-") if is_follower() else None
+        self.path = Path(self._discarded.name) if self._discarded else self._out
         self._overwrite, self._trains = config.overwrite, trains
         self._check()
 
@@ -97,7 +102,8 @@ class Output:
     def finish(
         self, job: Job, metrics: dict[str, float], *, steps: int, tokens: int, seconds: float, truncated: int
     ) -> Result:
-        result = Result(metrics, steps, tokens, seconds, job.runtime.backend.peak_memory(), truncated, str(self.path))
+        peak = max(job.ranks.world.exchange(job.runtime.backend.peak_memory()))
+        result = Result(metrics, steps, tokens, seconds, peak, truncated, str(self._out))
         self.write(_RESULT, json.dumps(asdict(result), indent=2) + "\n")
         return result
 

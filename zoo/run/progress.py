@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from zoo.config.execution import is_follower
+
 _SECONDS_BETWEEN_LINES = 10
 
 # Takes the units done so far, the tokens per second, and the latest loss.
@@ -20,6 +22,10 @@ def progress(title: str, total: int) -> Iterator[Report]:
         left = timedelta(seconds=round((time.perf_counter() - started) * (total - done) / done))
         shown = "" if loss is None else f"  loss {loss:.4f}"
         return f"{done}/{total}{shown}  {speed:,.0f} tokens/s  {left} left"
+
+    if is_follower():
+        yield lambda done, speed, loss: None
+        return
 
     if sys.stderr.isatty():
         from rich.console import Console

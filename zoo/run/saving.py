@@ -25,4 +25,4 @@ def as_checkpoint(job: Job) -> Checkpoint:
     )
     files = {name: text for name, text in source.files.items() if name == "generation_config.json"}
     files |= job.tokenizer.files() | job.task.stored_files() | {manifest.FILE: own.text()}
-    return Checkpoint(config, job.architecture.keys(job.task.output).store(job.executor.tensors()), files)
+    return Checkpoint(config, job.keys.store(job.executor.snapshot.parameters()), files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from zoo.api import AttentionConfig, Register, hookimpl, record
@@ -24,7 +25,7 @@ class Compatible(AttentionConfig):
         from zoo.nn import on_rectangles
         from zoo_plugins.attention.compatible import attend
 
-        return on_rectangles(attend)
+        return on_rectangles(partial(attend, backend))
 
 
 @hookimpl

@@ -10,8 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from zoo.nn import AttentionOptions, Backend, Products, Rectangle
-from zoo_plugins.attention.compatible import masked_attention
+from zoo.nn import AttentionOptions, Backend, Products, Rectangle, plain_attention
 from zoo_plugins.backends.cpu import Cpu
 from zoo_plugins.backends.cpu.choices import Choices
 
@@ -23,7 +22,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 class CpuBackend(Backend):
     device = torch.device("cpu")
     micro_batch_tokens = 2048
-    update_size = 1 << 19
+    update_size = 1 << 20
 
     def __init__(self, config: Cpu) -> None:
         if config.threads:
@@ -36,11 +35,14 @@ class CpuBackend(Backend):
     def is_fast_at(self, dtype: torch.dtype) -> bool:
         return dtype == torch.bfloat16 and self._choices.native_bf16
 
-    def products(self, dtype: torch.dtype) -> Products | None:
+    def products(self, dtype: torch.dtype) -> Products:
         return self._choices.products(dtype)
 
-    def seed(self, seed: int) -> None:
-        torch.default_generator.manual_seed(seed)
+    def free_memory(self) -> int:
+        """The ranks on a host divide what it has."""
+        import psutil
+
+        return psutil.virtual_memory().available // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
     def peak_memory(self) -> int:
         if sys.platform == "win32":
@@ -71,10 +73,10 @@ class CpuBackend(Backend):
         # With dropout torch has no fused kernel here. Blocks of queries at least skip the keys that lie ahead of them.
         mask = rectangle.mask(options, q)
         if mask is None or not rectangle.is_triangular(options) or q.shape[2] <= _QUERY_BLOCK:
-            return masked_attention(q, k, v, mask, options).to(dtype)
+            return plain_attention(q, k, v, mask, options).to(dtype)
         k, v = k.contiguous(), v.contiguous()
         blocks, end = [], 0
         for queries, rows in zip(q.split(_QUERY_BLOCK, 2), mask.split(_QUERY_BLOCK, 2), strict=True):
             end += queries.shape[2]
-            blocks.append(masked_attention(queries, k[:, :, :end], v[:, :, :end], rows[..., :end], options))
+            blocks.append(plain_attention(queries, k[:, :, :end], v[:, :, :end], rows[..., :end], options))
         return torch.cat(blocks, 2).to(dtype)

@@ -37,12 +37,12 @@ class Choices:
     few_rows: str
     native_bf16: bool
 
-    def products(self, dtype: torch.dtype) -> Products | None:
+    def products(self, dtype: torch.dtype) -> Products:
         fp32 = replace(Products(), **{name: getattr(_ROUTES[route], name) for name, route in self.routes.items()})
         fp32 = with_few_rows(fp32, _FEW_ROW_ROUTES[self.few_rows])
         if dtype == torch.float32:
             return fp32
-        return None if self.native_bf16 else widened(fp32)
+        return Products() if dtype == torch.bfloat16 and self.native_bf16 else widened(fp32)
 
     @classmethod
     def for_this_machine(cls) -> Self:

@@ -41,11 +41,11 @@ def with_few_rows(products: Products, forward: Forward, rows: int = FEW_ROWS) ->
 
 
 def widened(products: Products) -> Products:
-    """bf16 in and out, by way of fp32. bf16 hardware also sums in fp32, so the result is the same up to rounding."""
+    """16 bits in and out, by way of fp32. 16-bit hardware sums in fp32 too, so only the rounding differs."""
 
     def widen(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        return lambda *operands: product(*(x if x is None else x.float() for x in operands)).bfloat16()
+        return lambda *operands: product(*(x if x is None else x.float() for x in operands)).to(operands[0].dtype)
 
     wide = Products(widen(products.forward), widen(products.input_grad), widen(products.weight_grad))
-    # For a row or two torch has a quick bf16 loop of its own, and widening the weight would be most of the work.
+    # For a row or two torch has a quick 16-bit loop of its own, and widening the weight would be most of the work.
     return with_few_rows(wide, functional.linear, rows=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from zoo.api import BackendConfig, Register, Steps, hookimpl, record
@@ -14,13 +15,18 @@ if TYPE_CHECKING:
 class Cuda(BackendConfig):
     priority = 10
 
+    # The first rank on a host takes this one, the second the next, and so on.
     device: Steps = 0
+
+    @property
+    def index(self) -> int:
+        return self.device + int(os.environ.get("LOCAL_RANK", 0))
 
     def missing(self) -> str | None:
         import torch
 
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return None if self.device < count else f"torch {torch.__version__} finds {count} CUDA devices"
+        return None if self.index < count else f"torch {torch.__version__} finds {count} CUDA devices"
 
     def build(self) -> Backend:
         from zoo_plugins.backends.cuda.backend import CudaBackend

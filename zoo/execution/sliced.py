@@ -1,0 +1,136 @@
+"""A word table of which the device sees one slice at a time, and a tensor-parallel rank only its own slices."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zoo.execution.piece import Piece
+from zoo.execution.ranks import ALONE
+from zoo.execution.store import ahead
+from zoo.execution.weights import Weight
+from zoo.nn import Embedding, VocabularyReadout
+from zoo.nn.vocabulary import accumulated, centred, token_chunks
+
+
+class SlicedTable:
+    """Gradients go straight to the pieces. The parameter is an input of the functions only to put them in the graph."""
+
+    def __init__(self, weight: Weight) -> None:
+        self.weight, self.group = weight, ALONE if weight.split is None else weight.split.group
+        first = self.group.share(weight.shape[0]).start
+        ends = list(accumulate((piece.shape[0] for piece in weight.pieces), initial=first))
+        self.spans = list(zip(map(slice, ends, ends[1:]), weight.pieces, strict=True))
+
+    def slices(self) -> Iterator[tuple[slice, Piece, Tensor]]:
+        for ids, piece in ahead(self.spans, lambda span: span[1].working.prefetch()):
+            yield ids, piece, piece.value()
+
+    def lookup(self, layer: Embedding, ids: Tensor) -> Tensor:
+        return _Lookup.apply(layer.weight if layer.learns else layer.weight.detach(), ids, self, layer.padding_id)
+
+    def logits(self, layer: VocabularyReadout, x: Tensor) -> Tensor:
+        logits = x.new_zeros(len(x), self.weight.shape[0], dtype=torch.float32)
+        for ids, _, table in self.slices():
+            logits[:, ids] = _Slice(layer, table, ids).logits(x)
+        return self.group.sum_(logits)
+
+    def loss(self, layer: VocabularyReadout, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return _CrossEntropy.apply(x, layer.weight, layer.bias, targets, self, layer)
+
+
+def _inside(ids: Tensor, span: slice) -> Tensor:
+    return ((span.start <= ids) & (ids < span.stop)).nonzero()[:, 0]
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, ids: Tensor, table: SlicedTable, padding_id: int | None) -> Tensor:
+        ctx.ids, ctx.table, ctx.padding_id = ids, table, padding_id
+        rows = weight.new_zeros(len(ids), weight.shape[1], dtype=torch.float32)
+        for span, _, values in table.slices():
+            tokens = _inside(ids, span)
+            rows[tokens] = values[ids[tokens] - span.start].float()
+        return table.group.sum_(rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, ...]:
+        ids = ctx.ids if ctx.padding_id is None else ctx.ids.where(ctx.ids != ctx.padding_id, -1)
+        for span, piece in ctx.table.spans:
+            tokens = _inside(ids, span)
+            rows = (ids[tokens] - span.start)[None]
+            piece.collect(torch.sparse_coo_tensor(rows, grad[tokens], piece.shape, check_invariants=False))
+        return (None,) * 4
+
+
+class _Slice:
+    """A slice in the compute type. The mean row, taken out so that 16 bits round well, is put back in fp32."""
+
+    def __init__(self, layer: VocabularyReadout, table: Tensor, ids: slice) -> None:
+        self.products, self._bias = layer.products, None if layer.bias is None else layer.bias[ids]
+        self.table, self._mean = centred(table, layer.compute_type)
+
+    def logits(self, x: Tensor) -> Tensor:
+        logits = self.products.forward(x.to(self.table.dtype), self.table, None).float()
+        logits = logits if self._mean is None else logits.add_((x @ self._mean)[:, None])
+        return logits if self._bias is None else logits.add_(self._bias)
+
+    def input_grad(self, grad: Tensor) -> Tensor:
+        """Both terms come from the same rounded gradient, as they would in one product."""
+        result = self.products.input_grad(grad, self.table).float()
+        return result if self._mean is None else result.addr_(grad.sum(1, dtype=torch.float32), self._mean)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """No slice's gradient is known before all have been seen, so the backward pass computes the logits again."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        _weight: Tensor,
+        _bias: Tensor | None,
+        targets: Tensor,
+        table: SlicedTable,
+        layer: VocabularyReadout,
+    ) -> tuple[Tensor, Tensor]:
+        # For each rank: the logarithm of its share of the softmax's denominator, and the target's logit if it has it.
+        found = x.new_zeros(2, table.group.size, len(x))
+        totals, chosen = found[:, table.group.rank]
+        totals.fill_(-torch.inf)
+        for span, _, values in table.slices():
+            part = _Slice(layer, values, span)
+            for rows in token_chunks(len(x), len(values)):
+                logits, tokens = part.logits(x[rows]), _inside(targets[rows], span)
+                totals[rows] = totals[rows].logaddexp(logits.logsumexp(1))
+                chosen[rows][tokens] = logits[tokens, targets[rows][tokens] - span.start]
+        totals, chosen = table.group.sum_(found)
+        ctx.table, ctx.layer, totals = table, layer, totals.logsumexp(0)
+        ctx.save_for_backward(x, targets, totals)
+        each = totals - chosen.sum(0)
+        ctx.mark_non_differentiable(each)
+        return each.sum(), each
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _each: Tensor) -> tuple[Tensor | None, ...]:
+        (x, targets, totals), table = ctx.saved_tensors, ctx.table
+        _, for_table, for_bias = ctx.needs_input_grad[:3]
+        input_grad, bias_grad = torch.zeros_like(x), x.new_zeros(table.weight.shape[0])
+        for span, piece, values in table.slices():
+            part, table_grad = _Slice(ctx.layer, values, span), None
+            for rows in token_chunks(len(x), len(values)):
+                shares, tokens = part.logits(x[rows]).sub_(totals[rows, None]).exp_(), _inside(targets[rows], span)
+                shares[tokens, targets[rows][tokens] - span.start] -= 1
+                if for_bias:
+                    bias_grad[span] += shares.sum(0)
+                shares = shares.to(part.table.dtype)
+                input_grad[rows] += part.input_grad(shares)
+                if for_table:
+                    table_grad = accumulated(table_grad, part.products.weight_grad(shares, x[rows].to(shares.dtype)))
+            if table_grad is not None:
+                piece.collect(table_grad.mul_(grad))
+                piece.spill()
+        input_grad = table.group.sum_(input_grad).mul_(grad)
+        return input_grad, None, table.group.sum_(bias_grad).mul_(grad) if for_bias else None, None, None, None
