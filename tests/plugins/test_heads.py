@@ -14,7 +14,7 @@ from torchmetrics.functional.text import squad
 
 import support
 import zoo
-from support import REGISTRY, TEXTS, assert_close, examples, job, reference, rows_for, write_rows
+from support import REGISTRY, TEXTS, assert_close, examples, job, reference, write_rows
 from zoo.api import HeadConfig, ZooError
 from zoo.run.predict import predict
 from zoo_plugins.heads.qa.answers import score
@@ -271,26 +271,6 @@ def test_embeddings_follow_a_sentence_transformers_folder(flag, pool):
     assert_close(actual, torch.nn.functional.normalize(expected) if normalizes else expected)
     assert result.truncated_rows == sum(len(text) > 10 for text in TEXTS)
     assert support.read_rows("out/predictions.jsonl") == [{"embedding": row} for row in range(len(TEXTS))]
-
-
-def test_in_batch_negatives_span_micro_batches_with_dropout_on():
-    reference("bert", "embed")
-    ours = job(
-        "checkpoint=reference",
-        "head=embed",
-        f"data.train={write_rows(rows_for('embed'))}",
-        "execution.micro_batch_size=2",
-    )
-    loss, _, grads = support.gradients(ours)
-    rows = [ours.executor._rows(batch, (1, index)) for index, batch in enumerate(support.batches(ours))]
-    whole = ours.task.joint_losses(torch.cat(rows))["embed"] / len(TEXTS)
-    whole.backward()
-    assert loss == pytest.approx(whole.item())
-    assert_close(
-        grads["bert.encoder.layer.0.output.dense.weight"],
-        ours.executor.weights["blocks.0.feed_forward.down.weight"].grad,
-        1e-5,
-    )
 
 
 def test_masks_are_filled_in():

@@ -65,7 +65,7 @@ def test_a_decoder_pools_its_last_real_token_even_if_that_is_the_padding_token()
     expected = model.score(model.transformer(**support.inputs(row)).last_hidden_state[0, -1])
     executor, longer = ours.executor, example(*range(1, 8))
     for rows, index in (([row], 0), ([longer, row], 1), ([row, longer], 0)):
-        assert_close(executor.evaluate([ours.task.batch(rows, None)])[0].rows[index], expected, 1e-5)
+        assert_close(executor.evaluate([ours.task.batch(rows, None)])[0].rows[index], expected.detach().numpy(), 1e-5)
 
 
 class Whitener(nn.Module):
