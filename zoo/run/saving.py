@@ -3,10 +3,16 @@
 from dataclasses import asdict
 
 from zoo.checkpoint import Checkpoint, manifest
+from zoo.checkpoint.sources import NATIVE_FORMAT
 from zoo.config.run import TokenRole
 from zoo.run.job import Job
 
 _ROLES: tuple[TokenRole, ...] = ("bos_token", "eos_token", "pad_token")
+
+
+def outputs(job: Job) -> dict[str, tuple[str, Checkpoint]]:
+    """The folders that training leaves in `out`, each with its format's name. Call it inside `Snapshot.export`."""
+    return {"model": (NATIVE_FORMAT, as_checkpoint(job))}
 
 
 def as_checkpoint(job: Job) -> Checkpoint:
