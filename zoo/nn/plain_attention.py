@@ -9,10 +9,12 @@ from zoo.nn.kernels import AttentionOptions
 
 def plain_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: AttentionOptions) -> Tensor:
     """On a rectangle. `mask` is added to the scores."""
-    if (group := q.shape[1] // k.shape[1]) > 1:
-        k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-    scores = (q * options.scale) @ k.mT
-    return drop(_softmax(scores if mask is None else scores.add_(mask), options), options.dropout) @ v
+    rows, heads, queries, size = q.shape
+    # The heads that share a key head act as its queries, so that no key is copied.
+    scores = (q * options.scale).reshape(rows, k.shape[1], -1, size) @ k.mT
+    if mask is not None:
+        scores = (scores.view(rows, heads, queries, -1) + mask).view(scores.shape)
+    return (drop(_softmax(scores, options), options.dropout) @ v).view(q.shape)
 
 
 def _softmax(scores: Tensor, options: AttentionOptions) -> Tensor:

@@ -15,6 +15,8 @@ from zoo_plugins.backends.cpu import Cpu
 from zoo_plugins.backends.cpu.choices import Choices
 
 _QUERY_BLOCK = 128
+# Plain attention holds a score for each query and key. Beyond this many keys that costs too much memory.
+_MOST_PLAIN_KEYS = 1024
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -55,6 +57,9 @@ class CpuBackend(Backend):
 
     def claim_process(self) -> None:
         """Spare the page faults: by default glibc unmaps every large tensor, and each step faults it in again."""
+        # oneDNN keeps the code of 1,024 products by default, and with packed tokens few shapes ever come again.
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "256")
         if Path("/sys/kernel/mm/transparent_hugepage").exists():
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this at its first allocation.
         if platform.libc_ver()[0] == "glibc":
@@ -63,17 +68,16 @@ class CpuBackend(Backend):
             libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
-        dtype = q.dtype
-        if k.shape[2] < _QUERY_BLOCK or not self.is_fast_at(dtype):
-            # oneDNN generates code for each new shape of a bf16 product, which costs more than a short row saves.
+        """torch's fused kernel has no dropout, and in bf16 it runs at a third of the speed of plain products."""
+        dtype, fast = q.dtype, self.is_fast_at(q.dtype)
+        if not fast:
             q, k, v = q.float(), k.float(), v.float()
-        if not options.dropout:
+        if not (options.dropout or (fast and k.shape[2] <= _MOST_PLAIN_KEYS)):
             return super().attend(q, k, v, rectangle, options).to(dtype)
-
-        # With dropout torch has no fused kernel here. Blocks of queries at least skip the keys that lie ahead of them.
         mask = rectangle.mask(options, q)
         if mask is None or not rectangle.is_triangular(options) or q.shape[2] <= _QUERY_BLOCK:
             return plain_attention(q, k, v, mask, options).to(dtype)
+        # Blocks of queries skip the keys that lie ahead of them.
         k, v = k.contiguous(), v.contiguous()
         blocks, end = [], 0
         for queries, rows in zip(q.split(_QUERY_BLOCK, 2), mask.split(_QUERY_BLOCK, 2), strict=True):
