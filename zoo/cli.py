@@ -1,13 +1,19 @@
 """The `zoo` command: find the subcommand in the registry, run it, and turn errors into short messages."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from zoo.config.entries import Command
-from zoo.errors import ZooError
+from zoo.errors import ZooError, printable
 from zoo.registry import Registry
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,13 +29,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Hydra's completion script calls the program without a subcommand.
         name, arguments = "train", [name, *arguments]
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a character.
     log = logging.getLogger("zoo")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.handlers, log.propagate = [handler := logging.StreamHandler()], False
+    handler.setFormatter(_Printable())
     log.setLevel(logging.INFO)
     try:
         registry.get(Command, name, "command").run(arguments, registry)
     except (ZooError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from zoo.config.compose import launch
 from zoo.config.run import RunConfig
-from zoo.errors import ZooError
+from zoo.errors import ZooError, printable
 from zoo.registry import Registry
 
 
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
         model = TrainedModel(prepared)
         if len(prompts) == 1:
             for piece in model.stream(prompts[0]):
-                print(piece, end="", flush=True)
+                print(printable(piece), end="", flush=True)
             print()
             return
         for table in prepared.inputs.tables("input") if from_file else ():
@@ -40,6 +40,6 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
                 prepared.inputs.columns.named(table, "text", ["prompt", "instruction", "question", "text"])
             )
         for prompt, text in zip(prompts, model.generate(prompts), strict=True):
-            print(json.dumps({"prompt": prompt, "text": text}, ensure_ascii=False))
+            print(printable(json.dumps({"prompt": prompt, "text": text}, ensure_ascii=False)))
 
     launch("generate", rest, registry, job)

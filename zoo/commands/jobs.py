@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from zoo.config.compose import launch
 from zoo.config.data import Split
 from zoo.config.run import RunConfig
+from zoo.errors import printable
 from zoo.registry import Registry
 
 
@@ -25,8 +26,7 @@ def _launch(command: str, split: Split, function: str, arguments: Sequence[str],
     def job(config: RunConfig) -> None:
         config.data.check(split)
         result = resolve_name(function)(config, registry, owns_process=True)
-        print(
-            "  ".join([*(f"{name} {value:.4f}" for name, value in result.metrics.items()), f"written to {result.out}"])
-        )
+        metrics = [f"{name} {value:.4f}" for name, value in result.metrics.items()]
+        print(printable("  ".join([*metrics, f"written to {result.out}"])))
 
     launch(command, arguments, registry, job)

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from zoo.config.entries import Recipe
+from zoo.config.environment import with_expressions
 from zoo.config.overrides import prepare
 from zoo.config.recipes import escaped, split_options
 from zoo.config.run import RunConfig
@@ -56,10 +56,7 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
 
     def run(config: DictConfig) -> None:
         try:
-            validated = _validated(config, registry)
-            if options.multirun:
-                validated = replace(validated, out=str(Path(validated.out) / str(HydraConfig.get().job.num)))
-            job(validated)
+            job(_validated(config, registry, f"/{HydraConfig.get().job.num}" if options.multirun else ""))
         except (ZooError, OSError, OmegaConfBaseException) as error:
             # Kept from Hydra, which would add a report of its own. The rest of a sweep goes on.
             number = f"Run {HydraConfig.get().job.num}: " if options.multirun else ""
@@ -94,7 +91,7 @@ def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> li
         if key == "recipe":
             options = []
             for option in value.split(",") if sweep else [value]:
-                if option.strip("'\"").endswith((".yaml", ".yml")):
+                if option.strip("'\"").lower().endswith((".yaml", ".yml")):
                     files[name := f"file{len(files)}"] = Path(option.strip("'\"")).expanduser()
                     option = name
                 elif option in (item.name for item in registry.records(Recipe)):
@@ -106,9 +103,12 @@ def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> li
     return prepare(named, registry, sweep=sweep)
 
 
-def _validated(config: DictConfig, registry: Registry) -> RunConfig:
+def _validated(config: DictConfig, registry: Registry, subfolder: str = "") -> RunConfig:
     values: Any = OmegaConf.to_container(config, resolve=True)
-    return validate(values, registry)
+    unresolved: Any = OmegaConf.to_container(config)
+    if subfolder:
+        values["out"], unresolved["out"] = (f"{each['out']}{subfolder}" for each in (values, unresolved))
+    return with_expressions(validate(values, registry), unresolved)
 
 
 @contextmanager

@@ -1,34 +1,51 @@
 """Recipe files: plain YAML of config keys. A run's `config.yaml` is one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from zoo.config.environment import Expanded
 from zoo.config.precision import without_derived
 from zoo.config.run import GROUPS
+from zoo.config.yaml_file import read_yaml
 from zoo.errors import ZooError
 
 
-def read_recipe(path: Path) -> dict[str, Any]:
+def read_recipe(path: Path, text_keys: Collection[str]) -> dict[str, Any]:
     """The file as a Hydra config, with the options that it chooses in its defaults list."""
-    try:
-        with path.open("rb") as file:
-            values = OmegaConf.to_container(OmegaConf.load(file))
-    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
-        raise ZooError(f"Cannot read the recipe {path}: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict):
-        raise ZooError(f"The recipe {path} must hold `key: value` lines.")
+    written = read_yaml(path, text_keys)
+    if not isinstance(written, dict) or not isinstance(written.get("defaults", []), list):
+        raise ZooError(f"The recipe {path} must hold `key: value` lines, and `defaults` only as a list.")
+    values = _nested(written, path)
+    if "hydra" in values:
+        # Its callbacks and launchers name code to run, and a recipe may have come with someone else's model.
+        raise ZooError(f"The recipe {path} configures Hydra itself. Give those keys on the command line.")
     if isinstance(section := values.get("precision"), dict):
         kernel = values.get("attention_kernel")
         values["precision"] = without_derived(section, str(kernel.get("name") if isinstance(kernel, dict) else kernel))
-    options, recipe = split_options({str(key): value for key, value in values.items()})
+    options, recipe = split_options(values)
     defaults = [*recipe.pop("defaults", []), *({f"override /{group}": option} for group, option in options.items())]
     return {"defaults": defaults, **recipe}
+
+
+def _nested(written: dict[Any, Any], path: Path) -> dict[str, Any]:
+    """A key may be dotted, as on the command line. A section whose every line is commented out is left out."""
+    values: dict[str, Any] = {}
+    for key, value in sorted(written.items(), key=lambda item: "." in str(item[0])):
+        if value is None and key in (*GROUPS, "train", "generate", "special_tokens"):
+            continue
+        *sections, name = str(key).split(".")
+        target = values
+        for section in sections:
+            inner = target.get(section, {})
+            target[section] = target = dict(inner) if isinstance(inner, dict) else {"name": inner}
+        if name in target:
+            raise ZooError(f"The recipe {path} sets {key} twice. Remove one.")
+        target[name] = value
+    return values
 
 
 def split_options(values: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
@@ -47,7 +64,12 @@ def recipe_text(values: Mapping[str, Any]) -> str:
 
 
 def escaped(value: Any) -> Any:
-    """A copy in which `${...}` in a label or a path will not be read as an interpolation."""
+    """A copy in which `${...}` in a label or a path will not be read as an interpolation.
+
+    Text from the environment goes back to the interpolation that it came from.
+    """
+    if isinstance(value, Expanded):
+        return value.expression
     if isinstance(value, str | Path):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value))
     if isinstance(value, Mapping):

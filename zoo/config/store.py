@@ -16,6 +16,7 @@ from hydra.core.config_store import ConfigNode, ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
 from zoo.config.entries import Recipe
+from zoo.config.overrides import text_keys
 from zoo.config.recipes import read_recipe
 from zoo.config.run import PLUGIN_GROUPS, Settings
 from zoo.registry import Registry
@@ -49,6 +50,7 @@ def fill_store(registry: Registry, recipe_files: Mapping[str, Path]) -> None:
         for group, base in PLUGIN_GROUPS.items()
     }
     recipes = {item.name: item.path for item in registry.records(Recipe)} | dict(recipe_files)
-    groups["recipe"] = {name: partial(read_recipe, path) for name, path in recipes.items()}
+    as_text = text_keys(registry, lists=True)
+    groups["recipe"] = {name: partial(read_recipe, path, as_text) for name, path in recipes.items()}
     for group, options in groups.items():
         store.repo[group] = {f"{name}.yaml": _Option(group, name, values) for name, values in options.items()}

@@ -1,5 +1,6 @@
 """Parquet files and Excel workbooks, each through the library of an extra. Cells come out as JSON's would."""
 
+import logging
 import re
 import zipfile
 from collections.abc import Iterator
@@ -10,9 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from zoo.data import limits
-from zoo.data.grid import Cells, named_rows
+from zoo.data.columns import has_usual_name
+from zoo.data.grid import SAMPLE, Cells, named_rows
 from zoo.data.table import Row
 from zoo.errors import ZooError, listed, suggest
+
+log = logging.getLogger(__name__)
 
 _PARQUET_ROWS = 64
 # The column and the row of a cell that has content.
@@ -31,22 +35,28 @@ def parquet_rows(path: Path) -> Iterator[Row]:
 
 
 def xlsx_rows(path: Path, sheet: str | None) -> Iterator[Row]:
-    """The sheet of that name, or else the only visible one with content."""
+    """The sheet of that name, or else the only visible one with content, or with a usual column name."""
     with _library(path, "xlsx", "Excel workbook"):
         from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
         _check_size(path)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = [item for item in book.sheets_metadata if item.typ == SheetTypeEnum.WorkSheet]
-            if sheet is None:
-                visible = [item.name for item in sheets if item.visible == SheetVisibleEnum.Visible]
-                names = [name for name in visible if book.get_sheet_by_name(name).height]
-            elif not (names := [item.name for item in sheets if item.name == sheet]):
+            grids = {
+                item.name: book.get_sheet_by_name(item.name).to_python(skip_empty_area=False)
+                for item in book.sheets_metadata
+                if item.typ == SheetTypeEnum.WorkSheet
+                and (item.name == sheet if sheet else item.visible == SheetVisibleEnum.Visible)
+            }
+            if sheet and not grids:
                 raise ZooError(f"{path} has no sheet {sheet!r}. {suggest(sheet, book.sheet_names)}")
-            if len(names) > 1:
-                raise ZooError(f"{path} has several sheets. Set data.sheet to one of: {listed(map(repr, names))}.")
-            grid = book.get_sheet_by_name(names[0]).to_python(skip_empty_area=False) if names else []
-    rows = (Cells(number, [_as_text(cell) for cell in row]) for number, row in enumerate(grid, 1))
+    names = [name for name, grid in grids.items() if grid]
+    if len(names) > 1:
+        likely = [name for name in names if any(map(has_usual_name, grids[name][:SAMPLE]))]
+        if len(likely) != 1:
+            raise ZooError(f"{path} has several sheets. Set data.sheet to one of: {listed(map(repr, names))}.")
+        log.warning(f"{path}: of {len(names)} sheets, only {likely[0]!r} is read. data.sheet chooses another.")
+        names = likely
+    rows = (Cells(n, list(map(_as_text, row))) for name in names for n, row in enumerate(grids[name], 1))
     return named_rows((row for row in rows if row.filled), f"{path}, row ", "")
 
 
@@ -55,15 +65,16 @@ def _check_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         if sum(item.file_size for item in archive.infolist()) > limits.WHOLE_FILE:
             raise ZooError(f"{path} unpacks to over {limits.WHOLE_FILE:,} bytes. Save it as CSV.")
+        cells = 0
         for name in archive.namelist():
             column, last = b"A", 0
             for cell in _CELL.finditer(archive.read(name)):
                 column = cell[1] if (len(cell[1]), cell[1]) > (len(column), column) else column
                 last = max(last, int(cell[2]))
             width = sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(column)))
-            if width * last > limits.SHEET_CELLS:
+            if (cells := cells + width * last) > limits.SHEET_CELLS:
                 raise ZooError(
-                    f"{path} has a sheet that reaches {column.decode()}{last}, over {limits.SHEET_CELLS:,} cells. "
+                    f"{path} spans over {limits.SHEET_CELLS:,} cells, as far as {column.decode()}{last}. "
                     "Delete stray cells, or save it as CSV."
                 )
 

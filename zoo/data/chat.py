@@ -1,4 +1,4 @@
-"""Conversations as text, through the checkpoint's own template. The template runs in Jinja's sandbox."""
+"""Conversations as text, through the checkpoint's own template. The template runs in a sandbox."""
 
 import json
 import re
@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from zoo.data.sandbox import Sandbox
 from zoo.data.tokenizer import Tokenizer
 from zoo.errors import ZooError
 
@@ -28,8 +28,8 @@ class Chat:
     def __init__(self, tokenizer: Tokenizer, now: datetime | None = None) -> None:
         starts_rows = tokenizer.backend.encode("").ids[:1] == [tokenizer.token_id("bos_token")]
         self.template = tokenizer.chat_template or ("{{ bos_token }}" if starts_rows else "") + _PLAIN_TEMPLATE
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        self._sandbox = environment = Sandbox(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"], optimized=False
         )
         environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
         environment.globals |= {
@@ -40,14 +40,14 @@ class Chat:
         # Some templates mark the assistant's text with a tag of transformers' own, which renders as its content.
         source = re.sub(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})", r"\1with\2", self.template)
         try:
-            self._compiled = environment.from_string(source)
-        except TemplateError as error:
+            self._compiled = environment.compiled(source)
+        except (TemplateError, RecursionError, SyntaxError, ValueError) as error:
             raise ZooError(f"The checkpoint's chat template is not valid ({error}). Repair it.") from None
 
     def render(self, messages: Sequence[Message], *, reply: bool) -> str:
         """With `reply`, the text ends where the assistant's next message begins."""
         try:
-            return self._compiled.render(messages=messages, add_generation_prompt=reply)
+            return self._sandbox.rendered(self._compiled, messages=messages, add_generation_prompt=reply)
         except Exception as error:  # A template is a program, and can fail in any way.
             raise ZooError(
                 f"The chat template failed: {error}. Check the roles and the order of the messages."

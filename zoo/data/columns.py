@@ -1,7 +1,7 @@
 """Which column of a table plays which role."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import overload
 
 from zoo.api import DataConfig
@@ -21,6 +21,7 @@ _PAIRS = (
     ("text1", "text2"),
     ("texta", "textb"),
 )
+_USUAL = {*_LABELS, *_TEXTS, *(name for pair in _PAIRS for name in pair), "prompt", "instruction", "tokens"}
 _IDENTIFIER = re.compile(r"(.*[ _-])?(id|idx|index)|.*[a-z](?-i:ID|Id)|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
 
@@ -139,6 +140,11 @@ class Columns:
                 f"Set data.{role} to one of: {listed(map(repr, table.columns), limit=20)}.{pair}"
             )
         return candidates[0]
+
+
+def has_usual_name(cells: Iterable[object]) -> bool:
+    """Whether a row is likely to be a header."""
+    return any(folded(str(cell)) in _USUAL for cell in cells)
 
 
 def folded(name: str) -> str:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from zoo.data import limits
+from zoo.data.columns import has_usual_name
 from zoo.data.table import Row
 from zoo.errors import ZooError, listed, quoted
 
@@ -57,14 +58,18 @@ def named_rows(rows: Iterator[Cells], prefix: str, remedy: str) -> Iterator[Row]
 
 
 def from_header(rows: Iterable[Cells]) -> list[Cells]:
-    """The first rows, without the titles above the header. A title fills one cell, or few before an empty row."""
+    """The first rows, without the titles above the header.
+
+    A title fills one cell, or few before an empty row or a row of usual column names.
+    """
     sample = list(islice(rows, SAMPLE))
     counts = Counter(row.filled for row in sample)
     usual = max(counts, key=lambda filled: (counts[filled], filled), default=0)
     while len(sample) > 1 and sample[0].filled < usual:
         first = sample[0]
         beside_index = not first.cells[0] and len(first.cells) == usual == first.filled + 1
-        if beside_index or (first.filled > 1 and sample[1].line == first.line + 1):
+        adjacent = first.filled > 1 and sample[1].line == first.line + 1
+        if (beside_index or adjacent) and (has_usual_name(first.cells) or not has_usual_name(sample[1].cells)):
             break
         del sample[0]
     return sample

@@ -17,14 +17,17 @@ _JSON_LINES = re.compile(r"\s*+\{[^\n]*\}[ \t]*+\n\s*+\{")
 
 
 def json_lines_rows(file: TextFile) -> Iterator[Row]:
+    is_list = next(filter(None, map(str.lstrip, file.chunks())), "").startswith("[")
+    return json_rows(file) if is_list else _lines(file)
+
+
+def _lines(file: TextFile) -> Iterator[Row]:
     for number, line in enumerate(file, 1):
         # Files joined end to end repeat their byte-order mark.
         if line := line.removeprefix("\ufeff").strip():
             row = _parse(line, file, number)
             if not isinstance(row, dict):
-                raise ZooError(
-                    f"{file}, line {number}: not a JSON object. Put one object on each line, or set data.format=json."
-                )
+                raise ZooError(f"{file}, line {number}: not a JSON object. Put one object on each line.")
             yield f"{file}, line {number}", row
 
 
@@ -37,10 +40,10 @@ def json_rows(file: TextFile) -> Iterator[Row]:
             raise ZooError(f"{file} is over {limits.WHOLE_FILE:,} characters long. Save it as JSON Lines.")
         # Looked at whenever the text has doubled, since a first line can be long.
         if len(chunks).bit_count() == 1 and size < limits.ROW_CHARACTERS and _JSON_LINES.match("".join(chunks)):
-            return json_lines_rows(file)
+            return _lines(file)
     text = "".join(chunks)
     if not text.strip() or _JSON_LINES.match(text):
-        return json_lines_rows(file)
+        return _lines(file)
     value = _parse(text, file, 1)
     rows = value.get("data", [value]) if isinstance(value, dict) else value
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):

@@ -7,5 +7,8 @@ COLUMNS = 16_384
 NESTING = 100
 # For what has to be parsed whole: a single JSON value in characters, and a workbook in unpacked bytes.
 WHOLE_FILE = 250_000_000
-# From a sheet's first cell to its furthest row and column.
+# In all of a workbook's sheets, each from its first cell to its furthest row and column.
 SHEET_CELLS = 25_000_000
+# A chat template, and its processor time for one conversation.
+TEMPLATE_CHARACTERS = 200_000
+TEMPLATE_SECONDS = 5

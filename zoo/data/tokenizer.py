@@ -22,6 +22,8 @@ from zoo.errors import ZooError
 _BATCH_ROWS, _BATCH_CHARACTERS = 512, 1 << 18
 # Stands in for the text before a piece, since some tokenizers treat the start of a text differently.
 _LEAD = "a"
+# Some faults in a tokenizer's files show only in use, such as having no token for an unknown character.
+_PROBE = "a \U0010fffd"
 
 
 class Frame:
@@ -76,8 +78,12 @@ class Tokenizer:
         try:
             settings = read_settings(files)
             origin = sha256("\0".join(f"{name}\0{files[name]}" for name in FILES if name in files).encode())
-            return cls(read_backend(files, settings), settings, origin.hexdigest())
-        except Exception as error:  # The library raises plain Exception.
+            if (backend := read_backend(files, settings)) is not None:
+                backend.encode(_PROBE, _PROBE)
+            return cls(backend, settings, origin.hexdigest())
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # The library raises plain Exception, or panics.
             raise ZooError(f"Cannot read the tokenizer ({error}). Fetch its files again, or set tokenizer=.") from None
 
     @classmethod

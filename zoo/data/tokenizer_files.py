@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import tokenizers
 from tokenizers import (
@@ -15,6 +15,8 @@ from tokenizers import (
     processors,
 )
 from tokenizers.implementations.base_tokenizer import BaseTokenizer
+
+from zoo.config.run import TokenRole
 
 FILES = (
     "tokenizer.json",
@@ -52,7 +54,11 @@ def read_settings(files: Mapping[str, str]) -> dict[str, Any]:
     settings = {
         key: v["content"] if key.endswith("_token") and isinstance(v, dict) else v for key, v in settings.items()
     }
-    return settings | ({"chat_template": template} if template else {})
+    settings["chat_template"] = template or None
+    for key in ("chat_template", *get_args(TokenRole)):
+        if not isinstance(settings.get(key), str | None):
+            raise ValueError(f"its {key} is not text")
+    return settings
 
 
 def read_backend(files: Mapping[str, str], settings: Mapping[str, Any]) -> tokenizers.Tokenizer | None:

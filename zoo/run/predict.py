@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 from zoo.checkpoint.atomic import atomically
 from zoo.config.run import RunConfig
 from zoo.data import Table
+from zoo.errors import printable
 from zoo.registry import Registry
 from zoo.run.evaluate import run_all
 from zoo.run.generate import Generator, joined
@@ -78,7 +79,7 @@ def _write(rows: Iterable[dict[str, Any]], folder: Path) -> None:
             if "embedding" in row:
                 vectors.write(row["embedding"].astype(np.float32).tobytes())
                 row["embedding"], count = count, count + 1
-            file.write(json.dumps(row, ensure_ascii=False) + "\n")
+            file.write(printable(json.dumps(row, ensure_ascii=False)) + "\n")
         if count:
             vectors.flush()
             with atomically(folder / EMBEDDINGS) as matrix:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment
 
+from zoo.config.environment import as_written
 from zoo.config.recipes import recipe_text
+from zoo.errors import printable
 from zoo.nn import Confusion
 from zoo.run.job import Job
 from zoo.run.output import Result
@@ -35,7 +37,7 @@ def page(job: Job, result: Result, rows: Sequence[Mapping[str, Any]], confusion:
             series.setdefault(name, []).append((row["step"], value))
     # A single loss term would only repeat the loss.
     shown = {n: s for n, s in series.items() if len(s) > 1 and not (n.endswith("_loss") and s == series["train/loss"])}
-    template = Environment(autoescape=True).from_string(
+    template = Environment(autoescape=True, finalize=_shown).from_string(
         files("zoo.run").joinpath("report.html.jinja").read_text("utf-8")
     )
     return template.render(
@@ -54,6 +56,10 @@ def scalars(row: Mapping[str, Any]) -> dict[str, float]:
     """A row of metrics.jsonl under names such as `train/loss` and `eval/accuracy`."""
     kind, values = ("eval", row["eval"]) if "eval" in row else ("train", row)
     return {f"{kind}/{name}": value for name, value in values.items() if name != "step"}
+
+
+def _shown(value: object) -> object:
+    return printable(str(as_written(value))) if isinstance(value, str) else value
 
 
 def _curve(title: str, points: Sequence[tuple[int, float]], last_step: int) -> _Curve:

@@ -1,8 +1,10 @@
 """Label names, and how the labels in a table are matched to them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 from zoo.api import ZooError, listed, quoted
@@ -88,11 +90,14 @@ def settle(config: Config, setup: TaskSetup, cells: Callable[[Table], Cells]) ->
 
 def require_labels(table: Table, column: str, cells: Cells, blanks: Sequence[str] = ("",)) -> Cells:
     """Refuse rows in which a label is absent, blank, or not a plain value."""
-    bad = [
-        row
-        for row, labels in enumerate(cells)
-        if not all(isinstance(x, (str, int, float)) and _spelled(x) not in blanks for x in labels)
-    ]
+    bad = list(
+        dict.fromkeys(
+            row
+            for row, labels in enumerate(cells)
+            for label in labels
+            if not isinstance(label, (str, int, float)) or _spelled(label) in blanks
+        )
+    )
     if bad:
         raise table.error(
             bad[0], f"{column!r} holds no usable label{table.likewise(bad[1:])}. Label or remove the row."
@@ -100,6 +105,7 @@ def require_labels(table: Table, column: str, cells: Cells, blanks: Sequence[str
     return cells
 
 
+@lru_cache(4096, typed=True)
 def _spelled(label: object) -> str:
-    name = str(label).strip()
+    name = unicodedata.normalize("NFC", str(label)).strip()
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(name)) else name

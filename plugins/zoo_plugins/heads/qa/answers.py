@@ -29,7 +29,7 @@ def read_answers(table: Table, row: int, column: str, context: str) -> Answers:
             items = [dict(zip(cell, values, strict=True)) for values in zip(*cell.values(), strict=True)]
         items = [{"text": item} if isinstance(item, str) else item for item in items]
         texts = [item["text"].strip() for item in items if item["text"].strip()]
-        hint = int(items[0].get("answer_start", 0)) if texts else 0
+        hint = float(items[0].get("answer_start", 0)) if texts else 0
     except (KeyError, TypeError, ValueError, AttributeError):
         raise table.error(
             row, f"{column!r} is not an answer. Give a list of {{text, answer_start}}, or text."

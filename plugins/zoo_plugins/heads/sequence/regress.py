@@ -27,7 +27,7 @@ class Regression(ScoringTask):
     def targets(self, table: Table) -> np.ndarray:
         """A comma is a decimal comma, unless the column leaves room for doubt."""
         column = self.setup.columns.label(table, ["score", "value", "rating"], numeric=True)
-        cells = [str(cell).strip() for cell in table.columns[column]]
+        cells = [str(cell).strip().replace("\N{MINUS SIGN}", "-") for cell in table.columns[column]]
         commas = [row for row, cell in enumerate(cells) if "," in cell]
         doubtful = all(_MAYBE_THOUSANDS.fullmatch(cells[row]) for row in commas) or any("." in cell for cell in cells)
         for row, cell in enumerate(cells):

@@ -38,6 +38,8 @@ class ScoringTask(Task):
         prompt = None if self.config.prompt is None else Prompt(self.config.prompt)
         names = setup.columns.texts(table, skip=self.label_columns(table), pair=prompt.pair if prompt else None)
         texts = [table.texts(name) for name in names]
+        if labelled and not table.partial and all(isinstance(cells[-1], str) and not cells[-1] for cells in texts):
+            raise table.error(len(table) - 1, f"{names[0]!r} is empty, as in a row of totals. Remove the row.")
         if prompt and isinstance(texts[0][0], str):
             encoded = prompt.encode(setup.tokenizer, texts, setup.max_length)
         else:
