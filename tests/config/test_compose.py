@@ -89,3 +89,28 @@ def test_a_written_config_keeps_text_as_text():
     labels = ["${oc.env:HOME}", "\\${a}", "007", "no", "1e3"]
     Path("mine.yaml").write_text(recipe_text({"head": {"name": "classify", "labels": labels}}))
     assert config("recipe=mine.yaml").head.labels == labels
+
+
+def test_a_recipe_keeps_the_spelling_of_text_and_takes_dotted_keys():
+    lines = ["head: classify", "head.labels: [yes, no, 007, null]", "data:", "  label: 1.10", "train:", "seed: 3"]
+    Path("mine.YML").write_text("\n".join(lines), encoding="utf-16")
+    composed = config("recipe=mine.YML")
+    assert (composed.head.labels, composed.data.label, composed.seed) == (["yes", "no", "007", "null"], "1.10", 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"seed: 1\nseed: 2\n", "line 2.*duplicate key"),
+        (b"train: {epochs: 1}\ntrain.epochs: 2\n", "sets train.epochs twice"),
+        (b"seed: 1\nout: caf\xe9\n", "line 2: not UTF-8"),
+        (b"", "must hold `key: value`"),
+        (b"hydra: {callbacks: {a: {_target_: builtins.print}}}", "configures Hydra itself"),
+        (b"out: !!python/object/apply:builtins.print []", "not valid YAML"),
+        (b"head: {name: classify, prompt: '{text}${oc.env:PATH}'}", "cannot read the environment"),
+    ],
+)
+def test_a_bad_recipe_is_named(content, message):
+    Path("mine.yaml").write_bytes(content)
+    with pytest.raises(ZooError, match=message):
+        config("recipe=mine.yaml")

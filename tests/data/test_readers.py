@@ -1,5 +1,7 @@
 import csv
+import gzip
 import io
+import json
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from zoo.errors import ZooError
 from zoo_plugins.data import Files
 
 CLEAN = {"text": ["café, NA", "007", "null"], "label": ["a", "b", "a"]}
+RECORDS = [{"text": text, "label": label} for text, label in zip(*CLEAN.values(), strict=True)]
 TSV = "text\tlabel\ncafé, NA\ta\n007\tb\nnull\ta\n"
 
 
@@ -35,7 +38,10 @@ def read(name, content, **options):
         ("a.csv", 'text, label\n"café, NA", a\n\n007,b\n,\nnull,a'),
         ("a.csv", 'My reviews,\nMade in May\n,\ntext,label,\n"café, NA",a,\n007,b,\nnull,a,\n'),
         ("a.tsv", "Reviews of 2020\n\n" + TSV.replace("text", " text ")),
-        ("a.tsv", TSV.replace("null", "text\tlabel\nnull")),
+        ("a.tsv", TSV.replace("null", "\ufefftext\tlabel\nnull")),
+        ("a.tsv.gz", gzip.compress(TSV.encode("utf-16"), mtime=0)),
+        ("a.jsonl", json.dumps(RECORDS, indent=1)),
+        ("a.json", "".join(json.dumps(row) + "\r\n" for row in RECORDS)),
         (
             "a.jsonl",
             '{"text": "café, NA", "label": "a"}\n\n{"label": "b", "text": "007"}\n{"text": "null", "label": "a"}',
@@ -57,6 +63,14 @@ def test_a_code_page_is_read_once_it_is_named():
 )
 def test_bare_quotes_in_tsv_are_text(texts):
     assert read("a.tsv", "text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts)).columns["text"] == texts
+
+
+def test_a_row_that_groups_the_columns_is_not_the_header():
+    assert read("a.csv", "Input,,Output\nid,text,label\n1,a,x\n").columns == {
+        "id": ["1"],
+        "text": ["a"],
+        "label": ["x"],
+    }
 
 
 def test_a_single_column_with_commas_in_a_tsv_stays_whole():
@@ -86,9 +100,13 @@ def test_what_a_spreadsheet_writes_is_read_back(separator, texts):
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": "\\ud83d"}\n', "surrogate"),
         ("a.jsonl", "[" * 100_000, "line 1: not valid JSON"),
+        ("a.jsonl", '{"text": "a", "text": "b"}', "line 1.*'text' twice"),
+        ("a.tsv.gz", gzip.compress(TSV.encode())[:-9], "not a whole gzip file"),
+        ("a.xlsx", "text,label", "not a readable Excel workbook"),
+        ("a.parquet", "text,label", "not a readable Parquet file"),
         ("a.docx", "x", "data.format"),
     ],
-    ids=lambda value: value[:20],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
 def test_broken_files_name_the_place(name, content, message):
     with pytest.raises(ZooError, match=message):
@@ -126,6 +144,7 @@ def test_columns_are_inferred_where_one_reading_is_sensible(names, expected):
         ({"text": "many", "topic": "few", "mood": "few"}, {}, "Set data.label"),
         ({"text": "many", "label": "few"}, {"text": "txt"}, "Did you mean 'text'"),
         ({"zero": "many", "x": "few"}, {}, "no header"),
+        ({"What a fine film": "many", "label": "few"}, {}, "no header"),
         (
             {"sentence1": "many", "sentence2": "many", "label": "few"},
             {"remembered": {"text": "hypothesis", "text_pair": "premise"}},

@@ -1,6 +1,7 @@
 """Real tokenizers, against transformers. They are fetched from the hub, and skipped where it cannot be reached."""
 
 import pytest
+import tokenizers
 import transformers
 
 from support import REGISTRY
@@ -41,6 +42,22 @@ def test_a_long_document_gets_the_ids_of_one_pass(shared):
     text = (shared / "data/shakespeare/input.txt").read_text()[:100_000]
     [ids] = ours.encode_documents([text])
     assert ids.tolist() == ours.backend.encode(text).ids
+
+
+def test_pieces_of_a_document_do_not_each_start_like_a_text():
+    """Llama 2's tokenizer puts a space before whatever it is given."""
+    text = "ab ba\n好，好。" * 2000  # noqa: RUF001
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(sorted({*text, "▁"}))}, []))
+    normalizers = tokenizers.normalizers
+    backend.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    [ids] = Tokenizer(backend, {}).encode_documents([text])
+    assert ids.tolist() == backend.encode(text).ids
+
+
+def test_a_very_long_row_is_cut_as_a_short_one_is():
+    ours = Tokenizer.from_files(files_of("google-bert/bert-base-uncased"))
+    short, long = ours.encode([["some words " * 50, "some words " * 50_000], ["why?"] * 2], 33)
+    assert (long.ids.tolist(), long.truncated) == (short.ids.tolist(), True)
 
 
 def test_the_mnli_prompt_keeps_its_closing_token():

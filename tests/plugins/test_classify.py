@@ -36,6 +36,12 @@ def test_numbers_are_one_label_however_they_are_written():
     assert [example.target for example in support.examples(ours)] == [2, 0, 0, 0, 2, 1]
 
 
+def test_every_unknown_label_is_named():
+    reference("bert")
+    with pytest.raises(ZooError, match=r"line 2: the label 'x'.*line 3, line 4\). Also unknown: 'y'\."):
+        targets("checkpoint=reference", f"data.eval={labelled('good', 'x', 'y', 'x')}")
+
+
 def test_numbers_stand_for_the_labels_of_a_foreign_checkpoint():
     reference("bert")
     assert targets("checkpoint=reference", f"data.eval={labelled(2, 0, 'fair')}") == [2, 0, 1]

@@ -9,6 +9,8 @@ import scipy.stats
 import sklearn.metrics
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from torchmetrics.functional.text import squad
 
@@ -16,6 +18,7 @@ import support
 import zoo
 from support import REGISTRY, TEXTS, assert_close, examples, job, reference, write_rows
 from zoo.api import HeadConfig, ZooError
+from zoo.data import Table
 from zoo.run.predict import predict
 from zoo_plugins.heads.qa.answers import score
 from zoo_plugins.heads.tag.entities import entities
@@ -58,6 +61,8 @@ def test_regression_metrics_and_decimal_commas():
         "spearman": scipy.stats.spearmanr(targets, predicted)[0],
     }
     assert ours.task.metrics({}, rows, np.array(predicted)[:, None]) == pytest.approx(expected)
+    with pytest.raises(ZooError, match=r"line 4.*row of totals"):
+        prepared("regress", "text;score\na;1\nb;2\n;3\n", name="data.csv")
     for cell, message in (("1,500", "may mark thousands"), ("n/a", "Write a plain number")):
         with pytest.raises(ZooError, match=f"line 2.*{message}"):
             prepared("regress", f"text;score\na;{cell}\nb;2\n", name="data.csv")
@@ -114,6 +119,24 @@ def test_every_word_of_a_long_sentence_is_scored_once_at_its_first_piece():
     assert ours.task.metrics({}, rows, perfect) == pytest.approx(
         {"accuracy": 25 / 26, "precision": 0.8, "recall": 0.8, "f1": 0.8}
     )
+
+
+def test_tags_stay_with_their_words_whatever_the_windows():
+    ours, _ = prepared("tag", rows_for("tag"), "data.max_length=12")
+    sentence = st.lists(st.tuples(st.text("abc#", min_size=1, max_size=14), st.sampled_from(support.TAGS)), min_size=1)
+
+    @given(st.lists(sentence, min_size=1, max_size=3))
+    def check(sentences):
+        columns = {name: [[pair[n] for pair in s] for s in sentences] for n, name in enumerate(["tokens", "tags"])}
+        scored = [
+            (row.row, text_of(ours, row.ids[position : position + 1]), support.TAGS[tag])
+            for row in ours.inputs.labelled(Table("t", columns, range(len(sentences))))
+            for position, tag in zip(*row.target, strict=True)
+        ]
+        # With one token for each byte, a word's first piece is the space before it.
+        assert scored == [(index, " ", tag) for index, pairs in enumerate(sentences) for _, tag in pairs]
+
+    check()
 
 
 def test_a_conll_line_without_its_tag_is_named():

@@ -1,5 +1,6 @@
 """Keeps text that came from `${oc.env:...}` out of everything that a run writes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import is_dataclass, replace
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from zoo.config.run import RunConfig
 from zoo.errors import ZooError
 
-_RESOLVER = "oc.env"
+# Not after a backslash that escapes it.
+_RESOLVER = re.compile(r"(?<!\\)(\\\\)*\$\{\s*oc\.env")
 # These are saved with the model, which has to work in any environment.
 _SAVED = ("model", "head", "special_tokens")
 
@@ -24,12 +26,18 @@ def as_written(value: object) -> object:
 
 def with_expressions(config: RunConfig, unresolved: Mapping[str, Any]) -> RunConfig:
     """If the environment is read at all, every interpolation is kept, since one can refer to another."""
-    if _RESOLVER not in repr(unresolved):
+    if not _reads_environment(unresolved):
         return config
     for key in _SAVED:
-        if _RESOLVER in repr(unresolved.get(key)):
+        if _reads_environment(unresolved.get(key)):
             raise ZooError(f"{key} is saved with the model, so it cannot read the environment. Write its values out.")
     return _marked(config, {key: value for key, value in unresolved.items() if key not in _SAVED})
+
+
+def _reads_environment(unresolved: Any) -> bool:
+    if isinstance(unresolved, dict | list):
+        return any(map(_reads_environment, unresolved.values() if isinstance(unresolved, dict) else unresolved))
+    return isinstance(unresolved, str) and bool(_RESOLVER.search(unresolved))
 
 
 def _marked(value: Any, unresolved: Any) -> Any:

@@ -57,6 +57,8 @@ class Inputs:
         # Splits of a single table are read once.
         self._short: dict[Split, list[Table]] = {}
         self._collections = 0
+        if trains:
+            self.data.read("train", model, head, TABLE_ROWS)  # Reads no rows, but refuses what cannot suit the model.
 
         self.columns = Columns(self.data, {})
         remembered = manifest.columns if manifest else {}

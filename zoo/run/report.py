@@ -48,7 +48,7 @@ def page(job: Job, result: Result, rows: Sequence[Mapping[str, Any]], confusion:
         curves=[_curve(name.replace("/", " "), points, result.steps) for name, points in shown.items()],
         confusion=confusion and _most_frequent(confusion),
         all_labels=confusion and len(confusion.labels),
-        config_text=recipe_text(job.config.as_dict()),
+        sections=[recipe_text({key: value}) for key, value in job.config.as_dict().items()],
     )
 
 
