@@ -104,6 +104,8 @@ def test_a_recipe_keeps_the_spelling_of_text_and_takes_dotted_keys():
         (b"seed: 1\nseed: 2\n", "line 2.*duplicate key"),
         (b"train: {epochs: 1}\ntrain.epochs: 2\n", "sets train.epochs twice"),
         (b"seed: 1\nout: caf\xe9\n", "line 2: not UTF-8"),
+        (b"precision: {name: [a]}", "precision.name is not a name"),
+        (b"defaults: [1]", "`defaults` must be a list"),
         (b"", "must hold `key: value`"),
         (b"hydra: {callbacks: {a: {_target_: builtins.print}}}", "configures Hydra itself"),
         (b"out: !!python/object/apply:builtins.print []", "not valid YAML"),

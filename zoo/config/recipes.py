@@ -17,9 +17,10 @@ from zoo.errors import ZooError
 def read_recipe(path: Path, text_keys: Collection[str]) -> dict[str, Any]:
     """The file as a Hydra config, with the options that it chooses in its defaults list."""
     written = read_yaml(path, text_keys)
-    if not isinstance(written, dict) or not isinstance(written.get("defaults", []), list):
-        raise ZooError(f"The recipe {path} must hold `key: value` lines, and `defaults` only as a list.")
+    if not isinstance(written, dict):
+        raise ZooError(f"The recipe {path} must hold `key: value` lines.")
     values = _nested(written, path)
+    _check_options(values, path)
     if "hydra" in values:
         # Its callbacks and launchers name code to run, and a recipe may have come with someone else's model.
         raise ZooError(f"The recipe {path} configures Hydra itself. Give those keys on the command line.")
@@ -46,6 +47,22 @@ def _nested(written: dict[Any, Any], path: Path) -> dict[str, Any]:
             raise ZooError(f"The recipe {path} sets {key} twice. Remove one.")
         target[name] = value
     return values
+
+
+def _check_options(values: dict[str, Any], path: Path) -> None:
+    for group in GROUPS:
+        if isinstance(section := values.get(group), dict) and not isinstance(section.get("name", ""), str):
+            raise ZooError(f"In the recipe {path}, {group}.name is not a name. `zoo train --help` lists them.")
+    defaults = values.get("defaults", [])
+    if not isinstance(defaults, list) or not all(map(_is_choice, defaults)):
+        raise ZooError(f"In the recipe {path}, `defaults` must be a list of names and `group: option` entries.")
+
+
+def _is_choice(entry: object) -> bool:
+    if isinstance(entry, dict) and len(entry) == 1:
+        [(group, option)] = entry.items()
+        return isinstance(group, str) and isinstance(option, str | None)
+    return isinstance(entry, str)
 
 
 def split_options(values: dict[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:

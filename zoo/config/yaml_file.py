@@ -42,7 +42,7 @@ def read_yaml(path: Path, text_keys: Collection[str] = ()) -> Any:
 
 
 def _check_size(root: yaml.Node) -> None:
-    level, seen, total = [root], set(), 0
+    level, seen, total = [root], set[int](), 0
     for _ in range(_NESTING):
         level = list(islice((child for node in level for child in _children(node)), _BYTES + _ALIASED_VALUES))
         seen.update(map(id, level))

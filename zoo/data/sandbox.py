@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 from jinja2 import Template, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from zoo.data import limits
 
@@ -34,7 +35,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             _check_size(size := size + len(part))
         return "".join(parts)
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
         self._check_time()
         return super().call(context, function, *arguments, **options)
 
