@@ -122,7 +122,7 @@ def test_every_word_of_a_long_sentence_is_scored_once_at_its_first_piece():
 
 
 def test_tags_stay_with_their_words_whatever_the_windows():
-    ours, _ = prepared("tag", rows_for("tag"), "data.max_length=12")
+    ours, _ = prepared("tag", support.rows_for("tag"), "data.max_length=12")
     sentence = st.lists(st.tuples(st.text("abc#", min_size=1, max_size=14), st.sampled_from(support.TAGS)), min_size=1)
 
     @given(st.lists(sentence, min_size=1, max_size=3))
