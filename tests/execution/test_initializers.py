@@ -10,7 +10,19 @@ import transformers
 from safetensors.torch import load_file
 from scipy import stats
 
-from support import FAMILIES, assert_close, config, examples, inputs, job, logits, reference, run_train, write_rows
+from support import (
+    FAMILIES,
+    assert_close,
+    config,
+    examples,
+    inputs,
+    job,
+    logits,
+    reference,
+    run_train,
+    weights,
+    write_rows,
+)
 from zoo.api import INITIALIZERS, Initializer, Output, ZooError
 from zoo.checkpoint import LazyTensor
 from zoo.execution.fill import FirstValues
@@ -205,3 +217,12 @@ def test_a_checkpoints_norm_biases_are_never_dropped():
     reference("gpt2", "lm")
     with pytest.raises(ZooError, match="no place for"):
         job("checkpoint=reference", "data=synthetic", "model.norm_type=rmsnorm")
+
+
+@pytest.mark.parametrize(("optimizer", "norm"), [("muon", "bias=false"), ("lion", "elementwise_affine=false")])
+def test_phased_execution_starts_and_learns_the_same(optimizer, norm):
+    settings = f"model=llama-tiny head=lm data=synthetic data.max_length=16 train.max_steps=3 optimizer={optimizer}"
+    settings += f" model.norm_type=layernorm model.norm_kwargs.{norm} model.initializer=lecun_normal"
+    run_train(*settings.split())
+    run_train(*settings.split(), "execution=phased", "execution.store=disk", "out=phased")
+    assert_close(weights("phased/model"), weights(), 1e-6)
