@@ -72,10 +72,11 @@ def _initializer(section: Section, slot: str) -> Initializer | None:
     given = section.take(slot, str | dict)
     if given is None:
         return None
-    spec = {"name": given} if isinstance(given, str) else given
-    wanted = ("name", *INITIALIZERS.get(str(spec.get("name")).lower(), ()))
-    section.findings.skipped += [section.name(f"{slot}.{key}") for key in spec if key not in wanted]
-    return Section({slot: {key: spec[key] for key in wanted if key in spec}}, section.path).take(slot, Initializer)
+    spec = Section({"name": given} if isinstance(given, str) else given, section.name(slot), section.findings)
+    name = spec.take("name", str, REQUIRED)
+    wanted = {key: spec.take(key, Any) for key in INITIALIZERS.get(name.lower(), ()) if key in spec}
+    spec.skip(*spec.values)
+    return Section({slot: {"name": name, **wanted}}, section.path).take(slot, Initializer)
 
 
 def _bert(section: Section, settings: dict[str, Any]) -> Bert:
