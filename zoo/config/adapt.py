@@ -1,8 +1,15 @@
 """`lora`, `compression` and `selective_grad`. Globs and names refer to a checkpoint's stored names."""
 
-from typing import Literal
+from typing import Literal, TypeVar
 
 from zoo.config.record import Count, Positive, Rate, record
+
+T = TypeVar("T")
+
+
+def each(value: T | list[T] | None) -> list[T]:
+    """The items of a key that takes one or a list."""
+    return [] if value is None else value if isinstance(value, list) else [value]
 
 
 @record

@@ -47,7 +47,8 @@ class Placement:
             for _ in range(2)
         )
 
-        modules: list[list[nn.Module]] = [*([stage] for stage in model.stages), [model.norm, model.readout]]
+        modules: list[list[nn.Module]] = [[stage] for stage in model.stages]
+        modules.append([model.norm, model.readout])
         names = {parameter: name for name, parameter in model.named_parameters()}
         used = [list(dict.fromkeys(names[p] for module in stage for p in module.parameters())) for stage in modules]
         trainable = {name for parameter, name in names.items() if optimizer and parameter.requires_grad}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from zoo.execution.piece import Piece
 from zoo.execution.ranks import ALONE
-from zoo.execution.store import ahead
+from zoo.execution.store import ALL, ahead
 from zoo.execution.weights import Weight
 from zoo.nn import Embedding, VocabularyReadout
 from zoo.nn.vocabulary import accumulated, centred, token_chunks
@@ -34,11 +34,11 @@ class SlicedTable:
     def logits(self, layer: VocabularyReadout, x: Tensor) -> Tensor:
         logits = x.new_zeros(len(x), self.weight.shape[0], dtype=torch.float32)
         for ids, _, table in self.slices():
-            logits[:, ids] = _Slice(layer, table, ids).logits(x)
+            logits[:, ids] = _Slice(layer, table, ids, x).logits(ALL)
         return self.group.sum_(logits)
 
-    def loss(self, layer: VocabularyReadout, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return _CrossEntropy.apply(x, layer.weight, layer.bias, targets, self, layer)
+    def loss(self, layer: VocabularyReadout, x: Tensor, targets: Tensor, *term: Tensor) -> tuple[Tensor, Tensor]:
+        return _CrossEntropy.apply(x, layer.weight, layer.bias, targets, self, layer, *term)
 
 
 def _inside(ids: Tensor, span: slice) -> Tensor:
@@ -68,12 +68,16 @@ class _Lookup(torch.autograd.Function):
 class _Slice:
     """A slice in the compute type. The mean row, taken out so that 16 bits round well, is put back in fp32."""
 
-    def __init__(self, layer: VocabularyReadout, table: Tensor, ids: slice) -> None:
+    def __init__(self, layer: VocabularyReadout, table: Tensor, ids: slice, x: Tensor, *term: Tensor) -> None:
+        self._ids, self._x, self._term = ids, x, term
         self.products, self._bias = layer.products, None if layer.bias is None else layer.bias[ids]
         self.table, self._mean = centred(table, layer.compute_type)
 
-    def logits(self, x: Tensor) -> Tensor:
+    def logits(self, rows: slice) -> Tensor:
+        x = self._x[rows]
         logits = self.products.forward(x.to(self.table.dtype), self.table, None).float()
+        if self._term:
+            logits.addmm_(self._term[0][rows], self._term[1][self._ids].T)
         logits = logits if self._mean is None else logits.add_((x @ self._mean)[:, None])
         return logits if self._bias is None else logits.add_(self._bias)
 
@@ -95,36 +99,41 @@ class _CrossEntropy(torch.autograd.Function):
         targets: Tensor,
         table: SlicedTable,
         layer: VocabularyReadout,
+        *term: Tensor,
     ) -> tuple[Tensor, Tensor]:
         # For each rank: the logarithm of its share of the softmax's denominator, and the target's logit if it has it.
         found = x.new_zeros(2, table.group.size, len(x))
         totals, chosen = found[:, table.group.rank]
         totals.fill_(-torch.inf)
         for span, _, values in table.slices():
-            part = _Slice(layer, values, span)
+            part = _Slice(layer, values, span, x, *term)
             for rows in token_chunks(len(x), len(values)):
-                logits, tokens = part.logits(x[rows]), _inside(targets[rows], span)
+                logits, tokens = part.logits(rows), _inside(targets[rows], span)
                 totals[rows] = totals[rows].logaddexp(logits.logsumexp(1))
                 chosen[rows][tokens] = logits[tokens, targets[rows][tokens] - span.start]
         totals, chosen = table.group.sum_(found)
         ctx.table, ctx.layer, totals = table, layer, totals.logsumexp(0)
-        ctx.save_for_backward(x, targets, totals)
+        ctx.save_for_backward(x, targets, totals, *term)
         each = totals - chosen.sum(0)
         ctx.mark_non_differentiable(each)
         return each.sum(), each
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _each: Tensor) -> tuple[Tensor | None, ...]:
-        (x, targets, totals), table = ctx.saved_tensors, ctx.table
+        (x, targets, totals, *term), table = ctx.saved_tensors, ctx.table
         _, for_table, for_bias = ctx.needs_input_grad[:3]
         input_grad, bias_grad = torch.zeros_like(x), x.new_zeros(table.weight.shape[0])
+        term_grads = [torch.zeros_like(part) for part in term]
         for span, piece, values in table.slices():
-            part, table_grad = _Slice(ctx.layer, values, span), None
+            part, table_grad = _Slice(ctx.layer, values, span, x, *term), None
             for rows in token_chunks(len(x), len(values)):
-                shares, tokens = part.logits(x[rows]).sub_(totals[rows, None]).exp_(), _inside(targets[rows], span)
+                shares, tokens = part.logits(rows).sub_(totals[rows, None]).exp_(), _inside(targets[rows], span)
                 shares[tokens, targets[rows][tokens] - span.start] -= 1
                 if for_bias:
                     bias_grad[span] += shares.sum(0)
+                if term:
+                    term_grads[0][rows].addmm_(shares, term[1][span])
+                    term_grads[1][span].addmm_(shares.T, term[0][rows])
                 shares = shares.to(part.table.dtype)
                 input_grad[rows] += part.input_grad(shares)
                 if for_table:
@@ -132,5 +141,5 @@ class _CrossEntropy(torch.autograd.Function):
             if table_grad is not None:
                 piece.collect(table_grad.mul_(grad))
                 piece.spill()
-        input_grad = table.group.sum_(input_grad).mul_(grad)
-        return input_grad, None, table.group.sum_(bias_grad).mul_(grad) if for_bias else None, None, None, None
+        grads = input_grad, None, bias_grad if for_bias else None, None, None, None, *term_grads
+        return tuple(None if part is None else table.group.sum_(part).mul_(grad) for part in grads)

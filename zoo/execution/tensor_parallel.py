@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo.adapt.layers import LinearAdapter
 from zoo.errors import ZooError
 from zoo.execution.ranks import Group
 from zoo.execution.weights import Split
@@ -62,6 +63,9 @@ def _split(module: nn.Module, first: dict[Linear, list[int]], last: Linear, grou
     for layer, sections in first.items():
         division.splits |= dict.fromkeys(layer.parameters(recurse=False), split(0, sections))
     division.splits[last.weight] = split(1, [last.weight.shape[1]])
+    for layer in (*first, last):
+        if isinstance(adapter := getattr(layer, "lora", None), LinearAdapter):
+            setattr(adapter, "columns" if layer is last else "rows", division.splits[layer.weight].indices)
     division.partial |= {parameter for parameter in module.parameters() if parameter not in division.splits}
     if group.rank:
         last.bias = None  # The sum is to hold it once.

@@ -18,11 +18,14 @@ class Slices(Protocol):
 
     def logits(self, layer: "VocabularyReadout", x: Tensor) -> Tensor: ...
 
-    def loss(self, layer: "VocabularyReadout", x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]: ...
+    def loss(self, layer: "VocabularyReadout", x: Tensor, targets: Tensor, *term: Tensor) -> tuple[Tensor, Tensor]: ...
 
 
 class VocabularyReadout(nn.Module):
-    """`transform`, then the product with `weight` [V, H]: the word `table` itself if `tied`, else one of its shape."""
+    """`transform`, then the product with `weight` [V, H]: the word `table` itself if `tied`, else one of its shape.
+
+    Each of `terms` maps the transformed rows to [rows, R] and [V, R], whose product is added to the logits.
+    """
 
     products = Products()
     compute_type = torch.float32
@@ -42,6 +45,7 @@ class VocabularyReadout(nn.Module):
         self.transform = transform or nn.Identity()
         self.weight = table if tied else nn.Parameter(torch.empty(table.shape))
         self.bias = nn.Parameter(torch.empty(len(table))) if bias else None
+        self.terms = nn.ModuleList()
         self._lowered: tuple[Tensor, Tensor | None] | None = None
 
     def reset_parameters(self) -> None:
@@ -56,16 +60,23 @@ class VocabularyReadout(nn.Module):
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
         """All the logits, [rows, V], for inference. In 16 bits each row is off by a constant."""
+        x = self.transform(x)
         if self.sliced is not None:
-            return self.sliced.logits(self, self.transform(x).float())
-        return self.products.forward(self.transform(x).to(self.compute_type), *self._operands()).float()
+            logits = self.sliced.logits(self, x.float())
+        else:
+            logits = self.products.forward(x.to(self.compute_type), *self._operands()).float()
+        for narrow, wide in (term(x.float()) for term in self.terms):
+            logits.addmm_(narrow, wide.T)
+        return logits
 
     def loss(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy, and each target's share of it, which carries no gradient."""
+        x = self.transform(x)
+        term = [torch.cat(parts, 1) for parts in zip(*(term(x.float()) for term in self.terms), strict=True)]
         if self.sliced is not None:
-            return self.sliced.loss(self, self.transform(x).float(), targets)
+            return self.sliced.loss(self, x.float(), targets, *term)
         how = self.products, self._operands(), torch.is_grad_enabled()
-        return _CrossEntropy.apply(self.transform(x), self.weight, self.bias, targets, *how)
+        return _CrossEntropy.apply(x, self.weight, self.bias, targets, *how, *term)
 
     @torch.no_grad()
     def _operands(self) -> tuple[Tensor, Tensor | None]:
@@ -112,14 +123,22 @@ class _CrossEntropy(torch.autograd.Function):
         products: Products,
         operands: tuple[Tensor, Tensor | None],
         training: bool,
+        *term: Tensor,
     ) -> tuple[Tensor, Tensor]:
         table, bias = operands
         for_input, for_table, for_bias = (training and needed for needed in ctx.needs_input_grad[:3])
         losses, input_grads, table_grad, bias_grad = [], [], None, None
+        term_grads = [torch.zeros_like(part) for part in term if training]
         for chunk in token_chunks(len(x), len(table)):
             rows, wanted = x[chunk].to(table.dtype), targets[chunk]
             logits = products.forward(rows, table, bias)
+            if term:
+                narrow, wide = term[0][chunk].to(table.dtype), term[1].to(table.dtype)
+                logits += products.forward(narrow, wide, None)
             losses += _losses_(logits, wanted, leave_gradient=training)
+            if term_grads:
+                term_grads[0][chunk] = products.input_grad(logits, wide)
+                term_grads[1] += products.weight_grad(logits, narrow)
             if for_input:
                 input_grads.append(products.input_grad(logits, table))
             if for_table:
@@ -127,6 +146,7 @@ class _CrossEntropy(torch.autograd.Function):
             if for_bias:
                 bias_grad = accumulated(bias_grad, logits.sum(0))
         ctx.grads = [torch.cat(input_grads).to(x.dtype) if for_input else None, table_grad, bias_grad]
+        ctx.grads += *[None] * 4, *term_grads
         each = torch.cat(losses)
         ctx.mark_non_differentiable(each)
         return each.sum(), each
@@ -135,7 +155,7 @@ class _CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, _each: Tensor) -> tuple[Tensor | None, ...]:
         grads = ctx.grads
         del ctx.grads  # They are scaled in place, so they serve once.
-        return *(None if part is None else part.mul_(grad) for part in grads), None, None, None, None
+        return tuple(None if part is None else part.mul_(grad) for part in grads)
 
 
 def accumulated(total: Tensor | None, part: Tensor) -> Tensor:

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from zoo.adapt.lora import Adaptation, adapt
 from zoo.checkpoint import Checkpoint, KeyTable, LazyTensor
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.match import match
 from zoo.checkpoint.sources import open_checkpoint
+from zoo.config.adapt import each
 from zoo.config.entries import BackendConfig
 from zoo.config.execution import Execution
 from zoo.config.model import ModelConfig
@@ -55,11 +57,13 @@ class Job:
     # On the meta device until `load`.
     model: Model
     loaded: dict[str, LazyTensor]
+    registry: Registry
+    adaptation: Adaptation | None = None
     _executor: Executor | None = None
 
     @cached_property
     def keys(self) -> KeyTable:
-        return self.architecture.keys(self.task.output)
+        return self.adaptation.keys if self.adaptation else self.architecture.keys(self.task.output)
 
     @cached_property
     def optimizer(self) -> Optimizer:
@@ -163,7 +167,25 @@ def prepare(
         optimizer=optimizer,
         data=inputs.data,
     )
-    return Job(resolved, architecture, checkpoint, tokenizer, inputs, task, trains, runtime, ranks, model, loaded)
+    job = Job(
+        resolved, architecture, checkpoint, tokenizer, inputs, task, trains, runtime, ranks, model, loaded, registry
+    )
+    if trains and config.lora:
+        job.adaptation = _adapt(job)
+    return job
+
+
+def _adapt(job: Job) -> Adaptation:
+    config, source = job.config, job.checkpoint
+    if (
+        config.checkpoint
+        and Path(config.out).expanduser().resolve() in Path(config.checkpoint).expanduser().resolve().parents
+    ):
+        raise ZooError("The checkpoint lies in out=, where LoRA would replace its own base. Choose another out=.")
+    new = [name for name, _ in job.model.named_parameters() if source and name not in job.loaded]
+    known = Tokenizer.from_files(source.files).size if source and config.special_tokens else 0
+    added = {index for index in map(job.tokenizer.token_id, config.special_tokens) if index and index >= known}
+    return adapt(job.model, job.architecture, job.task.output, each(config.lora), new, sorted(added))
 
 
 def _join(execution: Execution, backend: Backend) -> Ranks:

@@ -1,21 +1,50 @@
-"""A trained model as a checkpoint."""
+"""A trained model as checkpoints: the model itself, and after LoRA its adapter."""
 
-from dataclasses import asdict
+import weakref
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from zoo.checkpoint import Checkpoint, manifest
+from zoo.adapt.stored import adapter_of, base_of
+from zoo.checkpoint import Architecture, Checkpoint, LazyTensor, Reading, json_text, manifest
 from zoo.checkpoint.sources import NATIVE_FORMAT
+from zoo.config.adapt import each
+from zoo.config.format import Format
+from zoo.config.model import ModelConfig
 from zoo.config.run import TokenRole
 from zoo.run.job import Job
 
 _ROLES: tuple[TokenRole, ...] = ("bos_token", "eos_token", "pad_token")
+_ADAPTER_FORMAT = "peft"
 
 
 def outputs(job: Job) -> dict[str, tuple[str, Checkpoint]]:
-    """The folders that training leaves in `out`, each with its format's name. Call it inside `Snapshot.export`."""
-    return {"model": (NATIVE_FORMAT, as_checkpoint(job))}
+    """The folders that training leaves in `out`, each with its format's name. Call it inside `Snapshot.export`.
+
+    They are `model`, or after LoRA `adapter`, `model` if that is merged, and `base` if the source cannot serve as one.
+    """
+    stored = job.keys.store(job.executor.snapshot.parameters())
+    if job.adaptation is None:
+        return {"model": (NATIVE_FORMAT, _checkpoint(job, stored))}
+
+    base, source, kind = _checkpoint(job, base_of(job.adaptation, stored)), _base_name(job), job.task.output.kind
+    settings, tensors = adapter_of(job.adaptation, stored, base.tensors, kind)
+    settings["base_model_name_or_path"] = source or str(Path(job.config.out, "base").expanduser().absolute())
+    settings["auto_mapping"] = {"base_model_class": base.config["architectures"][0], "parent_library": "transformers"}
+    adapter = Checkpoint(settings, tensors, {**base.files, "merged_config.json": json_text(base.config)})
+    folders = {} if source else {"base": (NATIVE_FORMAT, base)}
+    folders["adapter"] = _ADAPTER_FORMAT, adapter
+    if all(record.merge_weights for record in each(job.config.lora)):
+        folders["model"] = NATIVE_FORMAT, _merged(job, base, adapter)
+    return folders
 
 
 def as_checkpoint(job: Job) -> Checkpoint:
+    return outputs(job)["model"][1]
+
+
+def _checkpoint(job: Job, tensors: Mapping[str, LazyTensor]) -> Checkpoint:
     source = job.checkpoint or Checkpoint({}, {}, {})
     config = {}
     for role in _ROLES:
@@ -31,4 +60,40 @@ def as_checkpoint(job: Job) -> Checkpoint:
     )
     files = {name: text for name, text in source.files.items() if name == "generation_config.json"}
     files |= job.tokenizer.files() | job.task.stored_files() | {manifest.FILE: own.text()}
-    return Checkpoint(config, job.keys.store(job.executor.snapshot.parameters()), files)
+    return Checkpoint(config, tensors, files)
+
+
+def _base_name(job: Job) -> str | None:
+    """The source's hub id or folder, if other programs would find there the very model that was frozen."""
+    name, source = job.config.checkpoint, job.checkpoint
+    if not (name and source) or source.adapter or job.config.compression:
+        return None
+    other_prefix = job.keys.other_prefix or ()
+    if any(tensor.encoding or stored.startswith(other_prefix) for stored, tensor in source.tensors.items()):
+        return None
+    before = Architecture.of(source.config, job.registry).model
+    fields = [key for key in before.stored_as if not key.endswith(("_dropout", "_std"))]
+    if any(getattr(before, key) != getattr(job.config.model, key) for key in fields):
+        return None
+    if not (path := Path(name).expanduser()).exists():
+        return {model.name: model.pretrained for model in job.registry.records(ModelConfig)}.get(name) or name
+    return (
+        str(path.resolve()) if path.is_dir() and Reading(job.registry).detect(name)[0].name == NATIVE_FORMAT else None
+    )
+
+
+@dataclass(frozen=True)
+class _OnBase(Reading):
+    opened: Checkpoint = field(kw_only=True)
+
+    def open_base(self, source: str) -> Checkpoint:
+        return self.opened
+
+
+def _merged(job: Job, base: Checkpoint, adapter: Checkpoint) -> Checkpoint:
+    """What the format's own reader makes of the two, so that `model` and `adapter` cannot disagree."""
+    format, scratch = job.registry.get(Format, _ADAPTER_FORMAT, "format"), TemporaryDirectory(prefix="zoo-adapter-")
+    weakref.finalize(job.executor, scratch.cleanup)
+    format.write(adapter, Path(scratch.name, "adapter"))
+    merged = format.read(Path(scratch.name, "adapter"), _OnBase(job.registry, opened=base))
+    return replace(merged, adapter=None)

@@ -1,0 +1,1 @@
+"""LoRA, compression and selective gradients, applied to any model from outside."""
