@@ -97,7 +97,7 @@ class Executor:
 
     def update(self, optimizer: Optimizer, step: int, *, lr: float, weight_decay: float, grad_divisor: float) -> None:
         """Apply the gradient. `step` counts the updates, this one included."""
-        divisor = torch.tensor(grad_divisor, device=self._backend.device)
+        divisor = torch.tensor(float(grad_divisor), device=self._backend.device)
         settings = Update((), (), divisor, (), step, lr, weight_decay, hidden=False)
         due = [self.weights[name] for name in self._due if self.weights[name].pieces]
         update.apply(optimizer, due, settings, self._backend.update_size)

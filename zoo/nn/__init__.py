@@ -15,7 +15,7 @@ from zoo.nn.model import Model, Stage
 from zoo.nn.norms import LayerNorm, RMSNorm
 from zoo.nn.optimizer import Optimizer, Update, squared_norm
 from zoo.nn.packed import Packed
-from zoo.nn.plain_attention import plain_attention
+from zoo.nn.plain import plain_attention
 from zoo.nn.rotary import Rotary
 from zoo.nn.task import Batch, Confusion, Outcome, Rows, Task, TaskSetup
 from zoo.nn.vocabulary import VocabularyReadout

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from zoo.nn.kernels import AttentionOptions, Rectangle
 from zoo.nn.linear import Products
-from zoo.nn.plain_attention import plain_attention
+from zoo.nn.plain import plain_attention
 
 
 class Backend(ABC):
@@ -20,6 +20,8 @@ class Backend(ABC):
     update_size: int
     # torch.distributed's backend for the device.
     collectives = "gloo"
+    # Whether the device's memory is the host's own.
+    shares_host_memory = False
 
     @abstractmethod
     def is_fast_at(self, dtype: torch.dtype) -> bool:
@@ -32,6 +34,10 @@ class Backend(ABC):
     @abstractmethod
     def free_memory(self) -> int:
         """The bytes of the device's memory that this process could still take."""
+
+    def overhead(self) -> int:
+        """The bytes of the device's memory that a run takes besides its tensors."""
+        return 0
 
     def seed(self, seed: int) -> None:  # noqa: B027
         """Seed the device's own generator, if it has one."""

@@ -4,9 +4,11 @@ import ctypes
 import os
 import platform
 import sys
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -17,6 +19,8 @@ from zoo_plugins.backends.cpu.choices import Choices
 _QUERY_BLOCK = 128
 # Plain attention holds a score for each query and key. Beyond this many keys that costs too much memory.
 _MOST_PLAIN_KEYS = 1024
+# The code of the kernels that a run loads or generates.
+_KERNEL_BYTES = 150 << 20
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -25,6 +29,7 @@ class CpuBackend(Backend):
     device = torch.device("cpu")
     micro_batch_tokens = 2048
     update_size = 1 << 20
+    shares_host_memory = True
 
     def __init__(self, config: Cpu) -> None:
         if config.threads:
@@ -41,15 +46,16 @@ class CpuBackend(Backend):
         return self._choices.products(dtype)
 
     def free_memory(self) -> int:
-        """The ranks on a host divide what it has."""
-        import psutil
+        free = psutil.virtual_memory().available
+        with suppress(OSError, ValueError):  # A container's limit, if it has one.
+            free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
+        return free
 
-        return psutil.virtual_memory().available // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    def overhead(self) -> int:
+        return psutil.Process().memory_info().rss + _KERNEL_BYTES
 
     def peak_memory(self) -> int:
         if sys.platform == "win32":
-            import psutil
-
             return psutil.Process().memory_info().peak_wset
         import resource
 
