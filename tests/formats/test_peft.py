@@ -6,12 +6,10 @@ import torch
 import transformers
 
 import zoo
-from support import HEADS, REGISTRY, assert_close, edit_json, reference
-from zoo.checkpoint.sources import open_checkpoint
-from zoo.config.format import Format
+from conversions import IDS, convert, loaded, opened, run
+from support import HEADS, assert_close, edit_json, reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-IDS = torch.tensor([[5, 17, 3, 200, 9, 41]])
 
 
 def adapter(family, head="lm", base_head=None, base=None, grow=0, **settings):
@@ -27,13 +25,6 @@ def adapter(family, head="lm", base_head=None, base=None, grow=0, **settings):
             parameter.data.normal_(0, 0.2, generator=generator)
     model.save_pretrained("adapter")
     return model.eval()
-
-
-def merged(head="lm"):
-    REGISTRY.get(Format, "hf", "format").write(open_checkpoint("adapter", REGISTRY), Path("merged"))
-    model, report = getattr(transformers, HEADS[head][0]).from_pretrained("merged", output_loading_info=True)
-    assert not any(report.values())
-    return model
 
 
 TIED = {"tie_word_embeddings": True}
@@ -63,14 +54,15 @@ CASES = {
 def test_a_merged_adapter_gives_the_logits_of_peft(case):
     family, settings = CASES[case]
     expected = adapter(family, **settings)(input_ids=IDS)[0]
-    assert_close(merged(settings.get("head", "lm"))(IDS)[0], expected)
+    convert("adapter", "merged")
+    assert_close(loaded("merged", settings.get("head", "lm"))(IDS)[0], expected)
 
 
 def test_ties_are_kept_unless_the_adapter_breaks_them():
     adapter("gpt2", target_modules=["c_attn"])
-    assert "lm_head.weight" not in open_checkpoint("adapter", REGISTRY).tensors
+    assert "lm_head.weight" not in opened("adapter").tensors
     adapter("gpt2", target_modules=["wte"])
-    assert open_checkpoint("adapter", REGISTRY).config["tie_word_embeddings"] is False
+    assert opened("adapter").config["tie_word_embeddings"] is False
 
 
 def test_an_adapter_works_as_a_checkpoint():
@@ -84,8 +76,7 @@ def test_an_adapter_works_as_a_checkpoint():
 
 def test_peft_loads_what_is_written():
     expected = adapter("gpt2", target_modules=["c_proj"])(IDS).logits
-    format = REGISTRY.get(Format, "peft", "format")
-    format.write(format.select(open_checkpoint("adapter", REGISTRY)), Path("copy"))
+    convert("adapter", "copy", "--to", "peft", "--verify")
     assert_close(peft.AutoPeftModelForCausalLM.from_pretrained("copy")(IDS).logits, expected)
 
 
@@ -104,4 +95,17 @@ def test_what_cannot_be_merged_is_named(settings, message):
     adapter("llama")
     edit_json("adapter/adapter_config.json", **settings)
     with pytest.raises(zoo.ZooError, match=message):
-        open_checkpoint("adapter", REGISTRY)
+        opened("adapter")
+
+
+def test_the_base_can_be_chosen_and_is_never_overwritten():
+    adapter("gpt2", target_modules=["c_proj"]).save_pretrained("old", safe_serialization=False)
+    convert("adapter", "merged")
+    run("diff", "merged", "old")
+    Path("reference").rename("moved")
+    convert("adapter", "again", "--base", "moved")
+    run("diff", "merged", "again")
+    with pytest.raises(zoo.ZooError, match="would change the source"):
+        convert("adapter", "moved", "--base", "moved", "--overwrite")
+    with pytest.raises(zoo.ZooError, match="is a full model"):
+        convert("merged", "other", "--to", "peft")

@@ -1,5 +1,6 @@
 """Checkpoints as lazy tensors, and the key tables that name them. Nothing here imports torch."""
 
+from zoo.checkpoint.casting import cast
 from zoo.checkpoint.family import Architecture
 from zoo.checkpoint.files import (
     COMPANIONS,
@@ -11,7 +12,9 @@ from zoo.checkpoint.files import (
     parsing,
     read_companions,
     read_json,
+    read_settings,
     read_text,
+    shallow,
     write_files,
 )
 from zoo.checkpoint.keys import FoldedBias, Key, KeyTable
@@ -31,6 +34,7 @@ __all__ = [
     "KeyTable",
     "LazyTensor",
     "Reading",
+    "cast",
     "check_size",
     "dtype_of",
     "inside",
@@ -41,8 +45,10 @@ __all__ = [
     "parsing",
     "read_companions",
     "read_json",
+    "read_settings",
     "read_tensors",
     "read_text",
+    "shallow",
     "write_files",
     "write_tensors",
 ]

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from zoo.checkpoint.files import parsing
 from zoo.checkpoint.keys import KeyTable
 from zoo.config.model import ModelConfig, Output
 from zoo.config.validate import parse
 from zoo.errors import ZooError, listed
 from zoo.registry import Registry, sole
+
+_MAX_LAYERS = 10_000
 
 
 def family_of(config: Mapping[str, Any], registry: Registry) -> type[ModelConfig]:
@@ -35,10 +38,14 @@ class Architecture:
     @classmethod
     def of(cls, config: Mapping[str, Any], registry: Registry) -> Self:
         family = family_of(config, registry)
-        model = parse(family, {"name": "auto", **family.settings_from(config)}, "config.json: model")
-        declared, labels = config.get("architectures"), config.get("id2label")
+        labels = config.get("id2label")
+        with parsing("The checkpoint's config.json"):
+            model = parse(family, {"name": "auto", **family.settings_from(config)}, "config.json: model")
+            size = len(labels) if labels else int(config.get("num_labels", 2))
+        if model.num_layers > _MAX_LAYERS:
+            raise ZooError(f"The checkpoint's config.json gives more than {_MAX_LAYERS:,} layers. Correct it.")
+        declared = config.get("architectures")
         kinds = [kind for kind, name in model.architectures.items() if isinstance(declared, list) and name in declared]
-        size = len(labels) if isinstance(labels, dict) else config.get("num_labels", 2)
         return cls(model, Output(kinds[0] if kinds else "hidden", size))
 
     @property

@@ -40,9 +40,9 @@ def inside(folder: Path, name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name or not path.is_file():
         raise ZooError(f"The checkpoint in {folder} needs {name!r}, which is not in that folder. Fetch it again.")
     home, target = folder.resolve(), path.resolve()
-    # The hub's cache keeps <repository>/snapshots/<revision>/<name> as a link to <repository>/blobs/<hash>.
-    blobs = [parent.parent / "blobs" for parent in home.parents if parent.name == "snapshots"]
-    if not target.is_relative_to(home) and target.parent not in blobs:
+    # The hub's cache links <repository>/snapshots/<revision>/<name> to the repository's blobs, or to the whole cache's.
+    owners = [owner for parent in home.parents if parent.name == "snapshots" for owner in parent.parents[:2]]
+    if not any(map(target.is_relative_to, [home, *(owner / "blobs" for owner in owners)])):
         raise ZooError(f"{path} is a link that leads out of its folder. If you trust it, put a copy in its place.")
     return path
 
@@ -56,7 +56,12 @@ def parsing(path: object) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"[:200]
-        raise ZooError(f"{path} is cut short or damaged ({cause!a}). Fetch it again.") from None
+        raise ZooError(f"{path} is cut short or damaged ({printable(cause)}). Fetch it again.") from None
+
+
+def printable(text: str) -> str:
+    """A file's text, safe for a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def check_size(size: int, what: object) -> None:
@@ -96,7 +101,22 @@ def parse_json(text: str, name: object) -> dict[str, Any]:
 
 def read_json(path: Path) -> dict[str, Any]:
     """A config or an index."""
-    value = parse_json(read_text(path), path)
+    return shallow(parse_json(read_text(path), path), path)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A file of settings in JSON or YAML."""
+    if path.suffix == ".json":
+        return read_json(path)
+    from zoo.config.yaml_file import read_yaml
+
+    settings = read_yaml(path)
+    if not isinstance(settings, dict):
+        raise ZooError(f"{path} must hold `key: value` lines. Give the file that the model was trained with.")
+    return settings
+
+
+def shallow(value: dict[str, Any], path: Path) -> dict[str, Any]:
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         level = [

@@ -26,6 +26,10 @@ class Key:
     transposed: bool = False
     part: Literal["backbone", "optional", "head"] = "backbone"
     shares: tuple[int, ...] = ()
+    # What follows a stored module's name in the names of its weight and its bias.
+    leaves: tuple[str, str] = (".weight", ".bias")
+    # For the first few stored tensors: the size of heads whose rotary pairs are stored side by side, not half apart.
+    interleaved: tuple[int, ...] = ()
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -40,13 +44,20 @@ class Key:
         """Where `parameter` is stored, or None if it is not this key's."""
         module, _, leaf = parameter.rpartition(".")
         match = re.fullmatch(re.escape(self.module).replace(r"\{n\}", r"(?P<n>\d+)"), module)
-        return [f"{name.format(**match.groupdict())}.{leaf}" for name in self.modules] if match else None
+        end = {"weight": self.leaves[0], "bias": self.leaves[1]}.get(leaf, f".{leaf}")
+        return [name.format(**match.groupdict()) + end for name in self.modules] if match else None
 
     def store(self, tensor: LazyTensor) -> list[LazyTensor]:
-        return [part.transposed() if self.transposed else part for part in tensor.split(self.sizes(tensor.shape[0]))]
+        parts = tensor.split(self.sizes(tensor.shape[0]))
+        for index, size in enumerate(self.interleaved):
+            parts[index] = parts[index].regrouped(2, size // 2)
+        return [part.transposed() if self.transposed else part for part in parts]
 
     def load(self, parts: Sequence[LazyTensor]) -> LazyTensor:
-        return LazyTensor.join([part.transposed() if self.transposed else part for part in parts])
+        parts = [part.transposed() if self.transposed else part for part in parts]
+        for index, size in enumerate(self.interleaved):
+            parts[index] = parts[index].regrouped(size // 2, 2)
+        return LazyTensor.join(parts)
 
 
 @dataclass(frozen=True)
@@ -119,10 +130,16 @@ class KeyTable:
     def canonical_names(self, originals: Collection[str]) -> dict[str, str]:
         """Each of a checkpoint's names -> the one that `store` gives."""
         prefixes = (self.prefix, self.other_prefix or self.prefix)
-        bare = not any(name.startswith(prefixes) for name in originals)
-        names = {}
-        for original in originals:
-            name = self.prefix + original.removeprefix(prefixes[1]) if original.startswith(prefixes[1]) else original
+        names = {name: name for name in originals}
+        # Training wrappers keep what they wrap as `module`, or as `model`.
+        if not any("module" in name.split(".") for key in self.keys for name in key.modules):
+            names = {name: f".{name}".replace(".module.", ".")[1:] for name in names}
+        if all(name.startswith("model.") for name in names.values()):
+            inner = {original: name.removeprefix("model.") for original, name in names.items()}
+            names = inner if any(name.startswith(prefixes) for name in inner.values()) else names
+        bare = not any(name.startswith(prefixes) for name in names.values())
+        for original, name in names.items():
+            name = self.prefix + name.removeprefix(prefixes[1]) if name.startswith(prefixes[1]) else name
             for old, new in self.aliases.items():
                 name = name.removesuffix(old) + new if name.endswith(old) else name
             names[original] = self.prefix + name if bare and not self.is_head(name) else name

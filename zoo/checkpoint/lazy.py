@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import prod
 from pathlib import Path
@@ -78,7 +78,23 @@ class LazyTensor:
             return parts[0]
         shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
         dtype = parts[0].dtype if len({part.dtype for part in parts}) == 1 else np.dtype(np.float32)
-        return cls(shape, dtype, lambda: np.concatenate([part.read().astype(dtype, copy=False) for part in parts]))
+        starts = [0, *accumulate(part.shape[0] for part in parts)]
+
+        def rows(start: int, stop: int) -> np.ndarray:
+            spans = [
+                (part, max(start - at, 0), min(stop - at, part.shape[0]))
+                for part, at in zip(parts, starts, strict=False)
+            ]
+            found = [part.slice(first, last).astype(dtype, copy=False) for part, first, last in spans if first < last]
+            return np.concatenate(found) if found else np.empty((0, *shape[1:]), dtype)
+
+        return cls(
+            shape,
+            dtype,
+            lambda: rows(0, shape[0]),
+            rows if all(part.rows for part in parts) else None,
+            parts[0].encoding,
+        )
 
     @property
     def size(self) -> int:
@@ -98,9 +114,9 @@ class LazyTensor:
             yield self.read().reshape(self.shape or 1)
             return
         step, count = max(1, _PIECE // prod(self.shape[1:])), self.shape[0]
-        rows = self.rows or (lambda start, stop, whole=self.read(): whole[start:stop])  # type: ignore[misc]  # noqa: B008
+        source = self if self.rows else LazyTensor.of(self.read())
         for start in range(0, count, step):
-            yield rows(start, min(start + step, count))
+            yield source.slice(start, min(start + step, count))
 
     def write(self, file: IO[bytes]) -> None:
         for piece in self.pieces():
@@ -137,7 +153,15 @@ class LazyTensor:
                     done += len(strip)
             return result
 
-        return self if len(self.shape) < 2 else LazyTensor(self.shape[::-1], self.dtype, read)
+        return self if len(self.shape) < 2 else LazyTensor(self.shape[::-1], self.dtype, read, encoding=self.encoding)
+
+    def regrouped(self, outer: int, inner: int) -> LazyTensor:
+        """In each run of `outer * inner` rows, row `i * inner + j` moves to `j * outer + i`."""
+
+        def read() -> np.ndarray:
+            return self.read().reshape(-1, outer, inner, *self.shape[1:]).swapaxes(1, 2).reshape(self.shape)
+
+        return replace(self, read=read, rows=None)
 
     def slice(self, start: int, stop: int) -> np.ndarray:
         """These rows, read with as little else as the source allows."""
@@ -147,10 +171,10 @@ class LazyTensor:
         """Parts with these numbers of rows."""
 
         def part(count: int, end: int) -> LazyTensor:
-            shape, first = (count, *self.shape[1:]), end - count
-            if self.rows is None:
-                return LazyTensor(shape, self.dtype, lambda: self.slice(first, end))
-            return LazyTensor.by_rows(shape, self.dtype, lambda start, stop: self.slice(first + start, first + stop))
+            def rows(start: int, stop: int) -> np.ndarray:
+                return self.slice(end - count + start, end - count + stop)
+
+            return replace(self, shape=(count, *self.shape[1:]), read=lambda: rows(0, count), rows=self.rows and rows)
 
         return [self] if list(sizes) == [self.shape[0]] else list(map(part, sizes, accumulate(sizes)))
 

@@ -60,5 +60,5 @@ def _check(name: str, tensor: LazyTensor, shape: tuple[int, ...]) -> None:
             f"The checkpoint's {name} has the shape {list(tensor.shape)}, but the model needs {list(shape)}. "
             "Check its config.json and any model.* settings."
         )
-    if "float" not in tensor.dtype.name:
+    if not tensor.is_float:
         raise ZooError(f"The checkpoint's {name} holds {tensor.dtype.name} values. Use a floating-point checkpoint.")

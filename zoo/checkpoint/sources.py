@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from zoo.checkpoint.family import Architecture
-from zoo.checkpoint.files import COMPANIONS
+from zoo.checkpoint.hub import fetch
 from zoo.checkpoint.lazy import Checkpoint
 from zoo.checkpoint.mx8 import decompress
 from zoo.config.format import Format
@@ -17,7 +17,6 @@ from zoo.registry import Registry
 
 # The format that zoo saves in.
 NATIVE_FORMAT = "hf"
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
 # Adapters on adapters.
 _MAX_BASES = 8
 
@@ -31,6 +30,8 @@ class Reading:
     config: Path | None = None
     base: str | None = None
     depth: int = 0
+    # Every file or folder read so far.
+    opened: list[Path] = field(default_factory=list)
 
     def open(self, source: str) -> Checkpoint:
         return self.read(*self.detect(source))
@@ -38,7 +39,7 @@ class Reading:
     def detect(self, source: str) -> tuple[Format, Path]:
         path = locate(source, self.registry, weights=True)
         entries = self.registry.entries(Format)
-        if readers := [entry.record for entry in entries if entry.record.matches(path)]:
+        if readers := [entry.record for entry in entries if entry.record.readable and entry.record.matches(path)]:
             best = max(reader.priority for reader in readers)
             name, *others = sorted({reader.name for reader in readers if reader.priority == best})
             if others:
@@ -46,9 +47,10 @@ class Reading:
             return self.registry.get(Format, name, "format"), path
         names = listed((entry.record.name for entry in entries if entry.record.readable), limit=20)
         inner = f" Did you mean {path / 'model'}?" if (path / "model").is_dir() else ""
-        raise ZooError(f"{source} is not a checkpoint in a readable format ({names}), or it is damaged.{inner}")
+        raise ZooError(f"{source} is not a checkpoint in a readable format: {names}.{inner}")
 
     def read(self, reader: Format, path: Path) -> Checkpoint:
+        self.opened.append(path)
         return decompress(reader.read(path, self))
 
     def open_base(self, source: str) -> Checkpoint:
@@ -56,10 +58,13 @@ class Reading:
             raise ZooError(f"The adapter's bases lead in a circle through {source}. Name a full model as its base.")
         return replace(self, base=None, depth=self.depth + 1).open(self.base or source)
 
-    def architecture(self, config: Mapping[str, Any]) -> Architecture | None:
+    def architecture(self, config: Mapping[str, Any]) -> Architecture:
+        return Architecture.of(config, self.registry)
+
+    def recognize(self, config: Mapping[str, Any]) -> Architecture | None:
         """None if no installed family implements what this config.json describes."""
         try:
-            return Architecture.of(config, self.registry)
+            return self.architecture(config)
         except ZooError:
             return None
 
@@ -73,28 +78,10 @@ def locate(source: str, registry: Registry, *, weights: bool) -> Path:
     path = Path(source).expanduser()
     if source and path.exists():
         return path
+    formats = registry.records(Format) if weights else []
     catalogue = {model.name: model.pretrained for model in registry.records(ModelConfig)}
     if hub_id := catalogue.get(source):
-        return _download(hub_id, weights)
+        return fetch(hub_id, formats)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source) or ("/" in source and path.parent.is_dir()):
         raise ZooError(f"There is no file or folder {source!r}. Give a model's folder, or a hub id such as owner/name.")
-    return _download(source, weights)
-
-
-def _download(hub_id: str, weights: bool) -> Path:
-    from huggingface_hub import errors, snapshot_download
-
-    patterns = ["config.json", *COMPANIONS, *(_WEIGHTS if weights else ())]
-    try:
-        return Path(snapshot_download(hub_id, allow_patterns=patterns))
-    except errors.GatedRepoError:
-        problem = "is gated. Accept its terms on the hub, then run `hf auth login`"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        problem = (
-            "is neither a folder nor a model on the hub. Check the spelling; a private model needs `hf auth login`"
-        )
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError):
-        problem = (
-            "is not a folder, is not cached, and could not be fetched from the hub. Check the name and the network"
-        )
-    raise ZooError(f"{hub_id!r} {problem}.")
+    return fetch(source, formats)

@@ -14,11 +14,18 @@ if TYPE_CHECKING:
 
 @record
 class Format(Record, ABC):
-    """Its fields are options for writing, which `zoo convert --set` changes."""
+    """Its fields are options for writing, which `zoo convert --set` changes.
+
+    `--shard-size` sets the field `shard_size`. A format with a field `dtype` gets `--dtype` there and casts by itself.
+    """
 
     readable: ClassVar[bool] = True
     # Which format a folder is read in, if it matches several.
     priority: ClassVar[int] = 0
+    # A destination that ends in one of these is written in this format.
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    # Globs of the files to fetch from a hub repository in this format.
+    hub_files: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def matches(self, path: Path) -> bool: ...

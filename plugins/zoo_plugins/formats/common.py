@@ -1,11 +1,25 @@
 """What several formats share: the files beside the weights, shards, and the names that wrappers add."""
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from zoo.api import ZooError, listed
-from zoo.checkpoint import Checkpoint, LazyTensor, Reading, inside, json_text, read_companions, read_json, write_files
+from zoo.checkpoint import (
+    COMPANIONS,
+    Checkpoint,
+    LazyTensor,
+    Reading,
+    inside,
+    json_text,
+    parse_json,
+    parsing,
+    read_companions,
+    read_json,
+    shallow,
+    write_files,
+)
 
 CONFIG = "config.json"
 # What torch.compile, DDP, FSDP and activation checkpointing put into names.
@@ -21,6 +35,30 @@ def beside(folder: Path, reading: Reading) -> tuple[dict[str, Any], dict[str, st
 def write_beside(checkpoint: Checkpoint, folder: Path) -> None:
     folder.mkdir()
     write_files({**checkpoint.files, **({CONFIG: json_text(checkpoint.config)} if checkpoint.config else {})}, folder)
+
+
+def bundle(checkpoint: Checkpoint) -> str:
+    """The config and the companions as one text, for a format that is a single file."""
+    return json.dumps({"config": checkpoint.config, "files": checkpoint.files})
+
+
+def carried(text: str | None, file: Path, reading: Reading) -> tuple[dict[str, Any], dict[str, str]]:
+    """The config and the companions in a file's bundle, or else beside it."""
+    if text is None:
+        return beside(file.parent, reading)
+    content = shallow(parse_json(text, file), file)
+    with parsing(file):
+        files = {name: str(content["files"][name]) for name in COMPANIONS if name in content["files"]}
+        return read_json(reading.config) if reading.config else {**content["config"]}, files
+
+
+def strays(source: Path, weights: Path, *used: str) -> list[str]:
+    """A note on the files in a folder that are neither its weights nor companions."""
+    known = {CONFIG, *used, *(name.partition("/")[0] for name in COMPANIONS)}
+    own = (".", weights.name, weights.name.partition(".")[0] + "-0", "model.mx8-", "__")
+    names = sorted(path.name for path in source.iterdir()) if source.is_dir() else []
+    others = [name for name in names if name not in known and not name.startswith(own)]
+    return [f"other files: {listed(others)}"] if others else []
 
 
 def unwrapped(tensors: Mapping[str, LazyTensor]) -> dict[str, LazyTensor]:

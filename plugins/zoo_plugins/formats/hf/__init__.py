@@ -25,6 +25,7 @@ def weights_in(path: Path) -> Path | None:
 @record
 class HuggingFace(Format):
     priority = 1
+    hub_files = tuple(f"{stem}{end}" for stem in (PLAIN, COMPRESSED) for end in (".safetensors*", "-*.safetensors"))
 
     # The most bytes in a file, unless one tensor has more.
     shard_size: Count | None = None

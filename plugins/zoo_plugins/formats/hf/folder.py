@@ -12,7 +12,7 @@ from zoo.checkpoint import (
     read_tensors,
     write_tensors,
 )
-from zoo_plugins.formats.common import beside, read_shards, unwrapped, write_beside
+from zoo_plugins.formats.common import beside, read_shards, strays, unwrapped, write_beside
 from zoo_plugins.formats.hf import COMPRESSED, PLAIN, weights_in
 
 
@@ -22,7 +22,7 @@ def read(path: Path, reading: Reading) -> Checkpoint:
     weights = inside(path, weights.name) if path.is_dir() else weights
     tensors = read_shards(weights, read_tensors) if weights.suffix == ".json" else read_tensors(weights)
     config, files = beside(weights.parent, reading)
-    return Checkpoint(config, unwrapped(tensors), files)
+    return Checkpoint(config, unwrapped(tensors), files, strays(path, weights))
 
 
 def write(checkpoint: Checkpoint, folder: Path, shard_size: int | None) -> None:

@@ -10,7 +10,7 @@ from zoo.api import Format, Register, ZooError, hookimpl, record
 if TYPE_CHECKING:
     from zoo.checkpoint import Checkpoint, Reading
 
-SETTINGS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+SETTINGS, WEIGHTS, OLD_WEIGHTS = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
 # An optional companion: the keys in which the merged model's config.json differs from the base's, such as id2label.
 # Under the name config.json it would make transformers take the folder for a full model.
 MERGED_CONFIG = "merged_config.json"
@@ -19,6 +19,7 @@ MERGED_CONFIG = "merged_config.json"
 @record
 class Peft(Format):
     priority = 1
+    hub_files = (SETTINGS, WEIGHTS, OLD_WEIGHTS, MERGED_CONFIG)
 
     def matches(self, path: Path) -> bool:
         return (path / SETTINGS).is_file()

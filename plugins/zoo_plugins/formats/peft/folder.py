@@ -19,8 +19,9 @@ from zoo.checkpoint import (
     read_text,
 )
 from zoo_plugins.formats.common import unwrapped
-from zoo_plugins.formats.peft import MERGED_CONFIG, SETTINGS, WEIGHTS
+from zoo_plugins.formats.peft import MERGED_CONFIG, OLD_WEIGHTS, SETTINGS, WEIGHTS
 from zoo_plugins.formats.peft.merge import merge
+from zoo_plugins.formats.torch.reader import read_file
 
 # Settings that merging follows, or that only say how the adapter was made. Any other must be off.
 _KNOWN = {"peft_type", "peft_version", "task_type", "auto_mapping", "base_model_name_or_path", "inference_mode"}
@@ -52,7 +53,11 @@ def read(folder: Path, reading: Reading) -> Checkpoint:
         raise ZooError(f"{folder / SETTINGS} sets {features}, and zoo merges only plain LoRA. Merge it with PEFT.")
     if (folder / MERGED_CONFIG).is_file():
         files[MERGED_CONFIG] = read_text(inside(folder, MERGED_CONFIG))
-    adapter = Checkpoint(settings, unwrapped(read_tensors(inside(folder, WEIGHTS))), files)
+    if (folder / OLD_WEIGHTS).is_file() and not (folder / WEIGHTS).is_file():
+        tensors = read_file(inside(folder, OLD_WEIGHTS)).tensors
+    else:
+        tensors = unwrapped(read_tensors(inside(folder, WEIGHTS)))
+    adapter = Checkpoint(settings, tensors, files)
 
     name = reading.base or settings.get("base_model_name_or_path")
     try:
@@ -72,9 +77,9 @@ def read(folder: Path, reading: Reading) -> Checkpoint:
 def _merged(base: Checkpoint, adapter: Checkpoint, reading: Reading) -> Checkpoint:
     own = dict(adapter.files)
     changes = parse_json(own.pop(MERGED_CONFIG, "{}"), MERGED_CONFIG)
-    before = reading.architecture(base.config)
+    before = reading.recognize(base.config)
     config = {**base.config, **(_declared(adapter, before) if before else {}), **changes}
-    after = reading.architecture(config)
+    after = reading.recognize(config)
     new_head = bool(before and after and before.output.kind != after.output.kind)
 
     merged = merge(replace(base, config=config, architecture=after), adapter)
@@ -117,7 +122,7 @@ def _sized(merged: Checkpoint, architecture: Architecture, reading: Reading, new
         if name in merged.tensors and (count := merged.tensors[name].shape[0]) != architecture.output.size:
             config["id2label"] = {str(index): f"LABEL_{index}" for index in range(count)}
             config["label2id"] = {label: int(index) for index, label in config["id2label"].items()}
-    final = reading.architecture(config)
+    final = reading.recognize(config)
     if final is None:
         return replace(merged, config=config)
     unused = match_tensors(final.keys, merged.tensors, shapes(final), same_head=True).left_behind

@@ -1,0 +1,79 @@
+"""Traces the model without its weights, then streams those into the file."""
+
+import io
+import warnings
+from pathlib import Path
+
+import onnx
+import torch
+
+from zoo.api import ZooError, listed
+from zoo.checkpoint import Checkpoint, LazyTensor, match_tensors
+from zoo_plugins.formats.onnx import Onnx
+from zoo_plugins.formats.onnx.padded import INPUTS, OUTPUTS, Padded
+from zoo_plugins.formats.protobuf import write_model
+
+_OPSET = 17
+# What the graph's names of parameters start with.
+_PREFIX = "model."
+
+
+def write(checkpoint: Checkpoint, path: Path, options: Onnx, bundle: str | None) -> None:
+    architecture = checkpoint.architecture
+    if architecture is None or architecture.output.kind not in OUTPUTS or "quantization_config" in checkpoint.config:
+        raise ZooError(
+            "A graph needs floating-point weights and a model that zoo runs. Leave mx8 out, and check that "
+            f"`zoo list models` has this {checkpoint.config.get('model_type', 'model, which has no config.json')}."
+        )
+    padded = Padded(architecture)
+    shapes = {name: tuple(parameter.shape) for name, parameter in padded.model.named_parameters()}
+    found = match_tensors(architecture.keys, checkpoint.tensors, shapes, same_head=True)
+    if found.left_behind:
+        raise ZooError(
+            f"The graph of a {architecture.model.architectures[architecture.output.kind]} has no use for "
+            f"{listed(found.left_behind)}. --drop leaves tensors out."
+        )
+    model = _traced(padded)
+    graph, weights = model.graph, dict[str, LazyTensor]()
+    used = {name for node in graph.node for name in node.input}
+    for parameter, tensor in found.loaded.items():
+        name = _PREFIX + parameter
+        # 16-bit weights make the file smaller, and the graph still computes in float32.
+        stored = name if tensor.dtype.name == "float32" else f"{name}.stored"
+        if name in used:
+            weights[stored] = tensor
+            if stored != name:
+                graph.node.insert(0, onnx.helper.make_node("Cast", [stored], [name], to=onnx.TensorProto.FLOAT))
+    inputs = [value for value in graph.input if value.name in used and value.name in INPUTS]
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+    write_model(model, weights, path, bundle)
+
+
+def _traced(padded: Padded) -> onnx.ModelProto:
+    outputs, file = OUTPUTS[padded.kind], io.BytesIO()
+    axes = {**dict.fromkeys(INPUTS, True), **outputs}
+    with warnings.catch_warnings(), torch.no_grad():
+        # torch prefers its newer exporter, which needs onnxscript and takes many times as long.
+        warnings.simplefilter("ignore")
+        try:
+            torch.onnx.export(
+                padded,
+                (
+                    torch.zeros(2, 3, dtype=torch.long),
+                    torch.ones(2, 3, dtype=torch.long),
+                    torch.zeros(2, 3, dtype=torch.long),
+                ),
+                file,  # type: ignore[arg-type]
+                input_names=list(INPUTS),
+                output_names=list(outputs),
+                dynamic_axes={name: dict(enumerate(["batch", "length"][: 1 + each])) for name, each in axes.items()},
+                opset_version=_OPSET,
+                dynamo=False,
+                export_params=False,
+                keep_initializers_as_inputs=True,
+                do_constant_folding=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise ZooError(f"torch cannot export this model to ONNX: {str(error).splitlines()[0]}") from None
+    return onnx.ModelProto.FromString(file.getvalue())

@@ -1,0 +1,134 @@
+"""`zoo convert`."""
+
+import argparse
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from zoo.checkpoint import Checkpoint, Reading
+from zoo.checkpoint.atomic import atomically, recover
+from zoo.checkpoint.files import printable
+from zoo.checkpoint.sources import NATIVE_FORMAT
+from zoo.config.format import Format
+from zoo.config.validate import parse
+from zoo.errors import ZooError, listed
+from zoo.registry import Registry
+from zoo_tools.checkpoints.complete import check_complete
+from zoo_tools.checkpoints.dtypes import SPELLINGS, with_dtype
+from zoo_tools.checkpoints.verify import verify
+
+log = logging.getLogger("zoo.convert")
+
+
+def main(arguments: Sequence[str], registry: Registry) -> None:
+    options = _parser().parse_args(arguments)
+    destination, dtype = Path(options.destination).expanduser().resolve(), SPELLINGS.get(options.dtype, options.dtype)
+    writer = _writer(options, dtype, registry)
+    if options.verify and not writer.readable:
+        raise ZooError(f"zoo does not read {writer.name}, so it cannot verify it. Leave --verify out.")
+    recover(destination)
+    _check_existing(destination, options.overwrite, registry)
+
+    reading = Reading(registry, options.config, options.base)
+    source = reading.open(options.source)
+    _check_apart(destination, [*reading.opened, *([options.config] if options.config else [])])
+    checkpoint = _understood(_without(writer.select(source), options.drop), reading)
+    encodings = sorted({tensor.encoding for tensor in checkpoint.tensors.values() if tensor.encoding})
+    if encodings and not dtype:
+        log.info(f"The {listed(encodings)} tensors are written as float32, with the same values.")
+    if dtype and not hasattr(writer, "dtype"):
+        checkpoint = with_dtype(checkpoint, dtype)
+    if not checkpoint.config:
+        log.warning("The source has no config.json, so only its tensors are converted. --config supplies one.")
+
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with atomically(destination) as staged:
+        writer.write(checkpoint, staged)
+        if options.verify:
+            verify(checkpoint, writer, staged, Reading(registry, base=options.base))
+    for note in checkpoint.left_behind:
+        log.info(printable(f"Left behind: {note}."))
+    print(f"Wrote {options.destination} ({writer.name}{', verified' if options.verify else ''}).")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="zoo convert", description="Change a checkpoint's format, type or shards.")
+    add = parser.add_argument
+    add("source", metavar="SRC", help="a file, a folder or a hub id, in any readable format")
+    add("destination", metavar="DST", help="a folder, or a file that ends in its format's suffix")
+    add("--to", metavar="FORMAT", help=f"one of `zoo list formats`; by default DST's suffix says, or {NATIVE_FORMAT}")
+    add("--dtype", help="fp32, fp16, bf16, mx8-e4m3 or mx8-e3m4; for gguf fp32, fp16, bf16 or q8_0")
+    add("--config", type=Path, metavar="FILE", help="the source's settings, if they do not lie beside it")
+    add("--base", metavar="CHECKPOINT", help="the model to merge an adapter into, in place of the one that it names")
+    add("--shard-size", metavar="SIZE", help="the most in one file, such as 2GB or 500MiB")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="an option of the format to write")
+    add("--drop", action="append", default=[], metavar="GLOB", help="tensors to leave out")
+    add("--verify", action="store_true", help="read the output back and compare it with the source")
+    add("--overwrite", action="store_true", help="replace a checkpoint that is already at DST")
+    return parser
+
+
+def _writer(options: argparse.Namespace, dtype: str | None, registry: Registry) -> Format:
+    suffix = Path(options.destination).suffix
+    # Where formats share a suffix, one that is only ever written is the likelier.
+    implied = sorted((f for f in registry.records(Format) if suffix in f.suffixes), key=lambda f: f.readable)
+    writer = registry.get(Format, options.to or (implied[0].name if implied else NATIVE_FORMAT), "format")
+    settings: dict[str, Any] = dict(item.partition("=")[::2] for item in options.set)
+    if options.shard_size:
+        if not hasattr(writer, "shard_size"):
+            raise ZooError(f"{writer.name} is not written in shards. Leave --shard-size out.")
+        settings["shard_size"] = _bytes(options.shard_size)
+    if dtype and hasattr(writer, "dtype"):
+        settings["dtype"] = dtype
+    return parse(type(writer), asdict(writer) | settings, writer.name) if settings else writer
+
+
+def _bytes(size: str) -> int:
+    found = re.fullmatch(r"(\d+\.?\d*) *(?:([KMGT])(I)?)?B?", size.upper())
+    if not found:
+        raise ZooError(f"--shard-size {size} is not a size. Write it like 2GB or 500MiB.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
+
+
+def _check_existing(destination: Path, overwrite: bool, registry: Registry) -> None:
+    if destination.exists() and not overwrite:
+        raise ZooError(f"{destination} exists. Choose another destination, or add --overwrite.")
+    in_use = any(destination.iterdir()) if destination.is_dir() else destination.exists() and destination.stat().st_size
+    if in_use and not any(format.matches(destination) for format in registry.records(Format)):
+        raise ZooError(f"{destination} holds other things than a checkpoint. Choose another destination.")
+
+
+def _check_apart(destination: Path, sources: Sequence[Path]) -> None:
+    for source in sources:
+        places = {source.resolve(), source.parent.resolve() / source.name}
+        within = destination.exists() and any(map(destination.is_relative_to, places))
+        if within or any(place.is_relative_to(destination) for place in places):
+            raise ZooError(f"Writing {destination} would change the source, {source}. Choose another destination.")
+
+
+def _without(checkpoint: Checkpoint, globs: Sequence[str]) -> Checkpoint:
+    dropped = {name: glob for glob in globs for name in checkpoint.tensors if fnmatchcase(name, glob)}
+    if idle := [glob for glob in globs if not any(fnmatchcase(name, glob) for name in dropped)]:
+        raise ZooError(f"--drop {idle[0]} matches no tensor. `zoo inspect` lists their names.")
+    tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if name not in dropped}
+    notes = [f"as --drop says: {listed(dropped)}"] if dropped else []
+    return replace(checkpoint, tensors=tensors, left_behind=[*checkpoint.left_behind, *notes])
+
+
+def _understood(checkpoint: Checkpoint, reading: Reading) -> Checkpoint:
+    """Under canonical names, if an installed family implements the model. Any other's tensors stay as they are."""
+    architecture = reading.recognize(checkpoint.config)
+    if architecture is None:
+        return checkpoint
+    keys = architecture.keys
+    tensors = keys.canonical(checkpoint.tensors)
+    check_complete(tensors, architecture)
+    buffers = [name for name in checkpoint.tensors if f".{name}".endswith(tuple(keys.buffers))]
+    notes = [f"buffers that the model rebuilds: {listed(buffers, limit=2)}"] if buffers else []
+    return replace(
+        checkpoint, tensors=tensors, architecture=architecture, left_behind=[*checkpoint.left_behind, *notes]
+    )
