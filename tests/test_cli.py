@@ -1,11 +1,14 @@
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
 import yaml
 
-from support import command, read_rows
+from support import REGISTRY, command, config, read_rows, reference
+from zoo import ZooError
+from zoo.commands import generate
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from zoo.cli import main; raise SystemExit(main())"
 
@@ -60,3 +63,29 @@ def test_a_sweep_gives_each_run_a_folder():
     for number, lr in enumerate([0.1, 0.2]):
         assert yaml.safe_load(Path(f"my runs/{number}/config.yaml").read_text())["optimizer"]["lr"] == lr
         assert read_rows(f"my runs/{number}/metrics.jsonl")[0]["lr"] == lr
+
+
+@pytest.mark.parametrize("path", ["run/epoch=3,a (1).ckpt", "007", "[a]: b"])
+def test_a_path_arrives_as_it_was_typed(path):
+    assert config(f"checkpoint={path}").checkpoint == path
+
+
+def test_a_prompt_arrives_as_it_was_typed(monkeypatch, capsys):
+    reference("gpt2", "lm")
+    monkeypatch.setattr("zoo.run.python.TrainedModel.stream", lambda self, prompt: [prompt])
+    monkeypatch.setattr("zoo_plugins.backends.cpu.backend.CpuBackend.claim_process", lambda self: None)
+    monkeypatch.setattr("sys.argv", ["zoo"])
+    generate.main(["checkpoint=reference", "backend=cpu", "--prompt", "Héllo, ${x}: [a]?"], REGISTRY)
+    assert capsys.readouterr().out == "Héllo, ${x}: [a]?\n"
+
+
+def test_an_unreadable_argument_is_shown_with_quotes_that_work():
+    with pytest.raises(ZooError, match="Quote text like this") as error:
+        config("special_tokens.pad_token=<pad> [x]")
+    suggested = shlex.split(str(error.value).partition("like this: ")[2])
+    assert config(*suggested).special_tokens == {"pad_token": "<pad> [x]"}
+
+
+def test_a_label_stays_text():
+    assert config("head=classify", "head.labels=[007,b]").head.labels == ["007", "b"]
+    assert config("data.label=007").data.label == "007"

@@ -1,12 +1,18 @@
+import json
+import os
 import sys
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
+from installing import describe
 
-from zoo.api import ScheduleConfig, ZooError, hookimpl, record
+from support import command
+from zoo.api import ModelConfig, ScheduleConfig, ZooError
 from zoo.config.compose import compose
 from zoo.registry import Registry
 
+STAIRS = """
+from zoo.api import *
 
 @record
 class Stairs(ScheduleConfig):
@@ -15,55 +21,151 @@ class Stairs(ScheduleConfig):
     def decay(self, progress):
         return 1 / self.height
 
+@hookimpl
+def zoo_schedules(register):
+    register("stairs", Stairs(), "Stairs")
+"""
+FAMILY = """
+from zoo.api import *
+from zoo_plugins.models.gpt2 import Gpt2
 
-def plugin(name, **other_hooks):
-    @hookimpl
-    def zoo_schedules(register):
-        register(name, Stairs(), "Stairs")
+@record
+class Mine(Gpt2):
+    model_type = "mine"
 
-    return lambda: SimpleNamespace(
-        zoo_schedules=zoo_schedules, **{key: hookimpl(hook) for key, hook in other_hooks.items()}
-    )
+    def assemble(self, output):
+        import {heavy}
+        return super().assemble(output)
+
+@hookimpl
+def zoo_models(register):
+    register("mine", Mine(vocab_size=300, hidden_size={size}, num_layers=1, num_heads=2, max_positions=16), "Mine")
+"""
+SHORT = ["head=lm", "data=synthetic", "data.train_rows=2", "data.eval_rows=2", "train.max_steps=1", "backend=cpu"]
 
 
-def test_an_installed_entry_point_becomes_a_config_option(tmp_path, monkeypatch):
-    info = tmp_path / "stairs-1.0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: stairs\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[zoo]\nsteps = stairs_plugin\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "stairs_plugin", plugin("stairs")())
+@pytest.fixture
+def install(monkeypatch):
+    """Each package has a folder of its own, and one module, whose entry point is `point`."""
+    modules = []
+
+    def install(package, source):
+        folder = describe(f"site-{package}", package, {"point": package})
+        (folder / f"{package}.py").write_text(source)
+        monkeypatch.syspath_prepend(folder)
+        modules.append(package)
+        return folder
+
+    yield install
+    for name in modules:
+        sys.modules.pop(name, None)
+
+
+def problems(registry):
+    return {plugin.provider: plugin.problem for plugin in registry.plugins if plugin.problem}
+
+
+def test_an_installed_entry_point_becomes_a_config_option(install):
+    install("steps", STAIRS)
     registry = Registry.discover()
-    assert compose(["schedule=stairs", "schedule.height=5"], registry).schedule == Stairs(name="stairs", height=5)
-    assert "stairs:steps" in [entry.provider for entry in registry.entries(ScheduleConfig)]
+    assert compose(["schedule=stairs", "schedule.height=5"], registry).schedule.decay(0) == 0.2
+    assert "steps:point" in [entry.provider for entry in registry.entries(ScheduleConfig)]
 
-    monkeypatch.setenv("ZOO_DISABLE_PLUGINS", "stairs")
-    with pytest.raises(ZooError, match=r"Unknown schedule 'stairs'.*Not loaded: stairs:steps"):
+
+@pytest.mark.parametrize("name", ["my_steps", "My-Steps", "point", "other, my_steps:point"])
+def test_a_disabled_plugin_is_never_imported(install, monkeypatch, name):
+    install("my_steps", STAIRS)
+    monkeypatch.setenv("ZOO_DISABLE_PLUGINS", name)
+    with pytest.raises(ZooError, match=r"Unknown schedule 'stairs'.*Not loaded: my_steps:point"):
         compose(["schedule=stairs"], Registry.discover())
+    assert "my_steps" not in sys.modules
 
 
-@pytest.mark.parametrize(
-    ("load", "reason"),
-    [
-        (lambda: 1 / 0, "ZeroDivisionError"),
-        (sys.exit, "SystemExit"),
-        (plugin("half", zoo_formats=lambda register: 1 / 0), "ZeroDivisionError"),
-        (plugin("half", zoo_formats=lambda wrong: None), "wrong"),
-        (plugin("half", zoo_fromats=lambda register: None), "zoo_fromats"),
-        (plugin("half", zoo_formats=lambda register: register("x", Stairs(), "")), "instance of Format"),
-    ],
-)
-def test_a_broken_plugin_leaves_nothing_behind_and_stops_no_other(load, reason):
-    registry = Registry()
-    registry.add("a:broken", load)
-    registry.add("b:fine", plugin("fine"))
-    assert [item.name for item in registry.records(ScheduleConfig)] == ["fine"]
-    assert reason in registry.plugins[0].problem
+def hook(body, signature="zoo_formats(register)", decorator="@hookimpl"):
+    return f"{decorator}\ndef {signature}:\n    {body}"
 
 
-def test_a_clash_names_both_providers():
+HEADLESS = "@record\nclass Bare(HeadConfig):\n    def build(self, setup): ...\n"
+BROKEN = {
+    "1 / 0": "ZeroDivisionError",
+    "raise SystemExit(3)": "SystemExit: 3",
+    "def (": "SyntaxError",
+    hook("1 / 0"): "ZeroDivisionError",
+    hook("raise SystemExit"): "SystemExit",
+    hook("...", "zoo_formats(wrong)"): "wrong",
+    hook("...", "zoo_fromats(register)"): "zoo_fromats",
+    hook("...", decorator=""): "zoo_formats needs the decorator @hookimpl",
+    hook("register('x', Stairs(), '')"): "instance of Format",
+    hook("register('a/b', Stairs(), '')"): "'a/b' cannot be a name",
+    hook("[register('x', Command(function=''), '') for _ in 'ab']", "zoo_commands(register)"): "'x' twice",
+    HEADLESS + hook("register('x', Bare(), '')", "zoo_heads(register)"): "Bare needs to set output_kind",
+    "class Stairs(Stairs):\n    width: int = 1": "Stairs needs the decorator @record",
+    "__zoo_api__ = 2": "built for version 2 of the plugin API, and this zoo has version 1",
+    "__zoo_api__ = 2\nfrom zoo.api import Future": "built for version 2",
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN, ids=BROKEN.values())
+def test_a_broken_plugin_leaves_nothing_behind_and_stops_no_other(install, fault):
+    install("earlier", STAIRS.replace('"stairs"', '"earlier"'))
+    install("broken", STAIRS + fault)
+    install("later", STAIRS.replace('"stairs"', '"later"'))
     registry = Registry.discover()
-    registry.add("other:cosine", plugin("cosine"))
-    assert compose([], registry).schedule.name == "linear"
-    with pytest.raises(ZooError, match=r"other:cosine and zoo-registry:schedules.*ZOO_DISABLE_PLUGINS"):
-        compose(["schedule=cosine"], registry)
+    assert {"earlier", "later", "stairs"} & {item.name for item in registry.records(ScheduleConfig)} == {
+        "earlier",
+        "later",
+    }
+    assert problems(registry).keys() == {"broken:point"}
+    assert BROKEN[fault] in problems(registry)["broken:point"]
+
+
+def test_the_listing_gives_reasons(install):
+    folders = [
+        install("exits", "raise SystemExit('no licence')"),
+        install("heavy", "import sys; sys.modules['torch'] = 1"),
+    ]
+    done = command("list", "plugins", "--json", env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))})
+    status = {row["provider"]: row["description"] for row in json.loads(done.stdout)}
+    assert status["exits:point"] == "SystemExit: no licence"
+    assert [provider for provider, text in status.items() if "imports torch" in text] == ["heavy:point"]
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_clash_names_both_providers_and_the_way_to_choose(install, monkeypatch, order):
+    sizes = {"a": 8, "b": 16}
+    for package in order:
+        install(package, FAMILY.format(heavy="json", size=sizes[package]))
+    registry = Registry.discover()
+    assert compose(["model=gpt2-tiny"], registry).model.name == "gpt2-tiny"
+    with pytest.raises(ZooError, match=r"'mine' is provided by a:point and b:point.*ZOO_DISABLE_PLUGINS=a:point"):
+        compose(["model=mine"], registry)
+    monkeypatch.setenv("ZOO_DISABLE_PLUGINS", "a:point")
+    assert compose(["model=mine"], Registry.discover()).model.hidden_size == sizes["b"]
+
+
+def test_an_implementation_is_imported_only_for_its_own_model(install):
+    folder = install("lazy", FAMILY.format(heavy="lazy_model", size=8))
+    (folder / "lazy_model.py").write_text("open('marker', 'w').close()")
+    runs = [["--help"], ["list"], ["train", "--help"], ["train", "model=gpt2-tiny", *SHORT]]
+    code = f"""
+import contextlib, os
+from zoo.cli import main
+for arguments in {runs}:
+    with contextlib.suppress(SystemExit):
+        assert main(arguments) == 0
+assert not os.path.exists("marker")
+raise SystemExit(main({["train", "model=mine", *SHORT]}))
+"""
+    done = command(code=code, env=os.environ | {"PYTHONPATH": str(folder)})
+    assert done.returncode == 0, done.stderr
+    assert Path("marker").exists()
+
+
+def test_a_file_is_a_plugin_only_when_it_is_named(monkeypatch):
+    Path("json.py").write_text(FAMILY.format(heavy="json", size=8))
+    assert "mine" not in [model.name for model in Registry.discover().records(ModelConfig)]
+    monkeypatch.setenv("ZOO_PLUGIN_FILES", "json.py,absent.py,./json.py")
+    registry = Registry.discover()
+    assert compose(["model=mine", "model.num_layers=3"], registry).model.num_layers == 3
+    assert sys.modules["json"] is json
+    assert problems(registry) == {"file:absent.py": f"There is no Python file {Path('absent.py').resolve()}."}

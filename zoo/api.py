@@ -9,9 +9,10 @@ from zoo.config.model import Activation, ModelConfig, Output, Pooling, architect
 from zoo.config.optimizer import CompoundSchedule, OptimizerConfig, ScheduleConfig
 from zoo.config.record import Count, NonNegative, Positive, Rate, Share, Steps, record
 from zoo.errors import ZooError, listed, quoted, suggest
-from zoo.hookspecs import Register, hookimpl
+from zoo.hookspecs import API_VERSION, Register, hookimpl
 
 __all__ = [
+    "API_VERSION",
     "INITIALIZERS",
     "Activation",
     "AttentionConfig",

@@ -12,6 +12,9 @@ from zoo.config.model import ModelConfig
 from zoo.config.optimizer import OptimizerConfig, ScheduleConfig
 from zoo.config.record import R, Record
 
+# Goes up with any change to the public API that can break a plugin. A plugin names its own in `__zoo_api__`.
+API_VERSION = 1
+
 hookspec = pluggy.HookspecMarker("zoo")
 hookimpl = pluggy.HookimplMarker("zoo")
 

@@ -1,19 +1,22 @@
 """What the installed plugins provide, and who provided it."""
 
 import os
+import re
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Generic, Self
 
-import pluggy
-
-from zoo import hookspecs
 from zoo.config.record import R, Record
 from zoo.errors import ZooError, listed, suggest
+from zoo.loading import import_file, registrations
 
-DISABLE_VARIABLE = "ZOO_DISABLE_PLUGINS"
+DISABLE_VARIABLE, FILES_VARIABLE = "ZOO_DISABLE_PLUGINS", "ZOO_PLUGIN_FILES"
+# The distribution of the built-ins, and what stands in for that of a single file.
+BUILT_IN, FILE = "zoo-registry", "file"
 
 
 @dataclass(frozen=True)
@@ -28,54 +31,62 @@ class Plugin:
     provider: str
     version: str
     problem: str | None = None
+    # Whether loading it imported torch.
+    slow: bool = False
+
+    @property
+    def package(self) -> str:
+        return self.provider.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.provider.partition(":")[2]
+
+    def goes_by(self, name: str) -> bool:
+        """Its distribution, its entry point, or both, in any spelling that pip would take."""
+        return _normal(name) in map(_normal, (self.package, self.name, self.provider))
 
 
 class Registry:
-    """Entries by record type. A provider is named `distribution:entry point`."""
+    """Entries by record type. A provider is named `distribution:entry point`, or `file:name.py`."""
 
     def __init__(self) -> None:
         self.plugins: list[Plugin] = []
         self._entries: list[Entry[Record]] = []
+        self._files: dict[Path, Plugin] = {}
 
     @classmethod
     def discover(cls) -> Self:
-        """Load every entry point of the group `zoo` that is not disabled."""
+        """Load every entry point of the group `zoo`, and the files that the user has named."""
         registry = cls()
-        disabled = {name.strip() for name in os.environ.get(DISABLE_VARIABLE, "").split(",")}
         metadata = {}
         for point in entry_points(group="zoo"):
             assert point.dist is not None
             if point.dist not in metadata:
                 metadata[point.dist] = point.dist.metadata
-            package, version = metadata[point.dist]["Name"], metadata[point.dist]["Version"]
-            provider = f"{package}:{point.name}"
-            if disabled & {package, provider}:
-                registry.plugins.append(Plugin(provider, version, f"disabled by {DISABLE_VARIABLE}"))
-            else:
-                registry.add(provider, point.load, version)
+            registry.add(f"{metadata[point.dist]['Name']}:{point.name}", point.load, metadata[point.dist]["Version"])
+        for name in _names(FILES_VARIABLE):
+            registry.add_file(name)
         return registry
 
+    def add_file(self, name: str) -> Plugin:
+        path = Path(name).expanduser().resolve()
+        if path not in self._files:
+            self.add(f"{FILE}:{path.name}", partial(import_file, path))
+            self._files[path] = self.plugins[-1]
+        return self._files[path]
+
     def add(self, provider: str, load: Callable[[], object], version: str = "") -> None:
-        """Load one plugin and call its hooks. If any of that fails, none of its entries is kept."""
-        staged: list[Entry[Record]] = []
-
-        def register(base: type[Record], name: str, record: Record, description: str) -> None:
-            if not isinstance(record, base):
-                raise TypeError(f"{name!r} must be an instance of {base.__name__}")
-            staged.append(Entry(replace(record, name=name), description, provider))
-
+        """Load one plugin, unless it is disabled. If any of its hooks fails, none of its entries is kept."""
+        plugin, light = Plugin(provider, version), "torch" not in sys.modules
+        if any(map(plugin.goes_by, _names(DISABLE_VARIABLE))):
+            self.plugins.append(replace(plugin, problem=f"disabled by {DISABLE_VARIABLE}"))
+            return
         try:
-            manager = pluggy.PluginManager("zoo")
-            manager.add_hookspecs(hookspecs)
-            manager.register(load(), provider)
-            manager.check_pending()
-            for kind, base in hookspecs.KINDS.items():
-                getattr(manager.hook, f"zoo_{kind}")(register=partial(register, base))
-        except (Exception, SystemExit) as error:
-            self.plugins.append(Plugin(provider, version, f"{type(error).__name__}: {error}"))
-        else:
-            self.plugins.append(Plugin(provider, version))
-            self._entries += staged
+            self._entries += [Entry(record, description, provider) for record, description in registrations(load)]
+        except ZooError as error:
+            plugin = replace(plugin, problem=str(error))
+        self.plugins.append(replace(plugin, slow=light and "torch" in sys.modules))
 
     def entries(self, base: type[R]) -> list[Entry[R]]:
         return [Entry(e.record, e.description, e.provider) for e in self._entries if isinstance(e.record, base)]
@@ -91,6 +102,9 @@ class Registry:
             raise ZooError(f"Unknown {what} {name!r}. {suggest(name, choices)}{self.failure_hint()}")
         return sole(matches, f"The {what} {name!r}")
 
+    def plugin_of(self, entry: Entry[R]) -> Plugin:
+        return next(plugin for plugin in self.plugins if plugin.provider == entry.provider)
+
     def failure_hint(self) -> str:
         """A sentence for 'not found' errors, since a plugin that did not load may be the cause."""
         absent = [plugin.provider for plugin in self.plugins if plugin.problem]
@@ -101,6 +115,17 @@ def sole(entries: Iterable[Entry[R]], what: str) -> R:
     """The only entry's record. A clash never picks a winner."""
     first, *others = entries
     if others:
-        providers = " and ".join(sorted(entry.provider for entry in (first, *others)))
-        raise ZooError(f"{what} is provided by {providers}. Name the one to switch off in {DISABLE_VARIABLE}.")
+        providers = sorted(entry.provider for entry in (first, *others))
+        raise ZooError(
+            f"{what} is provided by {' and '.join(providers)}. "
+            f"Switch off the one that you do not want, as in {DISABLE_VARIABLE}={providers[0]}."
+        )
     return first.record
+
+
+def _names(variable: str) -> list[str]:
+    return [name for part in os.environ.get(variable, "").split(",") if (name := part.strip())]
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()

@@ -4,9 +4,9 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from zoo.errors import ZooError, suggest
+from zoo.errors import ZooError, printable, suggest
 from zoo.hookspecs import KINDS
-from zoo.registry import Registry
+from zoo.registry import Plugin, Registry
 
 
 def main(arguments: Sequence[str], registry: Registry) -> None:
@@ -27,15 +27,17 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
     for kind, section in sections.items():
         print(kind)
         for row in section:
-            print(f"  {row['name']:<{name}}  {row['provider']:<{provider}}  {row['description']}")
+            print(printable(f"  {row['name']:<{name}}  {row['provider']:<{provider}}  {row['description']}"))
 
 
 def _rows(kind: str, registry: Registry) -> list[dict[str, str]]:
     if kind == "plugins":
-        rows = [
-            (plugin.provider.rpartition(":")[2], plugin.provider, plugin.problem or f"loaded, version {plugin.version}")
-            for plugin in registry.plugins
-        ]
+        rows = [(plugin.name, plugin.provider, _status(plugin)) for plugin in registry.plugins]
     else:
         rows = [(entry.record.name, entry.provider, entry.description) for entry in registry.entries(KINDS[kind])]
     return [{"kind": kind, "name": name, "provider": provider, "description": text} for name, provider, text in rows]
+
+
+def _status(plugin: Plugin) -> str:
+    status = plugin.problem or (f"loaded, version {plugin.version}" if plugin.version else "loaded")
+    return status + ("; it imports torch, which slows every command" if plugin.slow else "")
