@@ -24,17 +24,18 @@ class _Block(Stage):
         self.attention_norm, self.feed_forward_norm = norms
         self.dropouts = dropouts
 
-    def _dropped(self, x: Tensor, branch: int) -> Tensor:
+    def dropped(self, x: Tensor, branch: int) -> Tensor:
+        """With the dropout of the attention branch, 0, or of the feed-forward branch, 1."""
         return drop(x, self.dropouts[branch]) if self.training else x
 
 
 class PreNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = batch.narrow(x) + self._dropped(self.attention(self.attention_norm(x), batch), 0)
-        return x + self._dropped(self.feed_forward(self.feed_forward_norm(x)), 1)
+        x = batch.narrow(x) + self.dropped(self.attention(self.attention_norm(x), batch), 0)
+        return x + self.dropped(self.feed_forward(self.feed_forward_norm(x)), 1)
 
 
 class PostNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = self.attention_norm(batch.narrow(x) + self._dropped(self.attention(x, batch), 0))
-        return self.feed_forward_norm(x + self._dropped(self.feed_forward(x), 1))
+        x = self.attention_norm(batch.narrow(x) + self.dropped(self.attention(x, batch), 0))
+        return self.feed_forward_norm(x + self.dropped(self.feed_forward(x), 1))

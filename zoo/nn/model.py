@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from zoo.errors import ZooError
 from zoo.nn.packed import Packed
 
 
@@ -27,6 +28,8 @@ class Model(nn.Module):
         self.blocks = nn.ModuleList(self.stages[1:])
         self.norm = norm or nn.Identity()
         self.readout = readout
+        for path, module in self.named_modules():
+            _require_fillable(path, module)
 
     def run_stage(self, index: int, x: Tensor, batch: Packed) -> Tensor:
         """One stage's output. The last one's holds only the tokens that the head wants. After it comes `norm`."""
@@ -36,3 +39,21 @@ class Model(nn.Module):
         if index < len(self.stages) - 1:
             return stage(x, batch)
         return stage(x, batch.final) if stage.narrows else batch.final.narrow(stage(x, batch))
+
+
+def _require_fillable(path: str, module: nn.Module) -> None:
+    """A model is built without values. Parameters get theirs afterwards, and nothing else does."""
+    constants = [name for name, value in vars(module).items() if isinstance(value, Tensor) and value.is_meta]
+    for name in (*constants, *dict(module.named_buffers(recurse=False))):
+        raise ZooError(
+            f"The model's {path}.{name} is a tensor that zoo would neither fill nor save. Its plugin needs to make it "
+            'a parameter, or a plain attribute that is created with device="cpu" and moved in `forward`.'
+        )
+    for name, parameter in module.named_parameters(recurse=False):
+        if not parameter.ndim:
+            raise ZooError(f"The model's {path}.{name} has no dimensions. Its plugin needs to give it the shape [1].")
+        if not hasattr(module, "reset_parameters"):
+            raise ZooError(
+                f"The model's {path}.{name} would have no first value. "
+                f"Its plugin needs to set one in {type(module).__name__}.reset_parameters."
+            )
