@@ -15,3 +15,4 @@ def zoo_commands(register: Register[Command]) -> None:
         "Estimate a training run's memory and disk, and show its phases",
     )
     register("list", Command(function="zoo.commands.listing:main"), "Show what the installed plugins provide")
+    register("check", Command(function="zoo.commands.check:main"), "Run the conformance suite on a plugin")
