@@ -1,19 +1,13 @@
 """The `zoo` command: find the subcommand in the registry, run it, and turn errors into short messages."""
 
 import io
-import logging
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from zoo.config.entries import Command
-from zoo.errors import ZooError, printable
+from zoo.errors import ZooError, log_to_terminal, printable
 from zoo.registry import Registry
-
-
-class _Printable(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,10 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack a character.
-    log = logging.getLogger("zoo")
-    log.handlers, log.propagate = [handler := logging.StreamHandler()], False
-    handler.setFormatter(_Printable())
-    log.setLevel(logging.INFO)
+    log_to_terminal()
     try:
         registry.get(Command, name, "command").run(arguments, registry)
     except (ZooError, OSError) as error:

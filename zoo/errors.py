@@ -1,5 +1,6 @@
-"""Errors that are the user's to fix, and the wording that they share."""
+"""Errors that are the user's to fix, the wording that they share, and how text reaches a terminal."""
 
+import logging
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -16,6 +17,18 @@ class ZooError(Exception):
 def printable(text: str) -> str:
     """With JSON's escape for each character that a terminal would obey and not show."""
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def log_to_terminal() -> None:
+    log, handler = logging.getLogger("zoo"), logging.StreamHandler()
+    handler.setFormatter(_Printable())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
 
 
 def quoted(value: object) -> str:

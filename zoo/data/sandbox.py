@@ -28,7 +28,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.from_string(tree)
 
     def rendered(self, template: Template, **values: Any) -> str:
-        self._deadline = time.process_time() + limits.TEMPLATE_SECONDS
+        self._deadline = time.thread_time() + limits.TEMPLATE_SECONDS
         parts, size = [], 0
         for part in template.generate(**values):
             parts.append(part)
@@ -54,7 +54,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             yield item
 
     def _check_time(self) -> None:
-        if time.process_time() > self._deadline:
+        if time.thread_time() > self._deadline:
             raise SecurityError(f"it ran for over {limits.TEMPLATE_SECONDS} seconds")
 
 
