@@ -48,6 +48,13 @@ def test_plain_text_gives_the_same_examples_in_small_pieces(head, monkeypatch):
     assert content(head, "data.max_length=32", name="a.txt") == whole
 
 
+def test_a_bad_flag_in_a_later_table_is_named(monkeypatch):
+    monkeypatch.setattr(inputs, "TABLE_ROWS", 2)
+    Path("a.csv").write_text("text,a,b\nx,1,0\ny,0,1\nz,1,?\n")
+    with pytest.raises(ZooError, match=r"line 4: 'b' holds '\?'"):
+        prepared("multilabel", name="a.csv")
+
+
 def test_whatever_shapes_the_examples_is_in_the_key():
     write_rows([row | {"other": row["text"].upper()} for row in ROWS])
     changes = [[], ["data.max_length=8"], ["data.text=other"], ["head.labels=[good,fair,bad]"], ["head.prompt=Q{text}"]]

@@ -19,7 +19,7 @@ from zoo.data.tokenizer_files import FILES, USUAL_ROLES, byte_backend, read_back
 from zoo.errors import ZooError
 
 # Rows and characters encoded at a time. The library's results are many times larger than the ids that are kept.
-_BATCH_ROWS, _BATCH_CHARACTERS = 512, 1 << 18
+_BATCH_ROWS, _BATCH_CHARACTERS = 2048, 1 << 18
 # Stands in for the text before a piece, since some tokenizers treat the start of a text differently.
 _LEAD = "a"
 # Some faults in a tokenizer's files show only in use, such as having no token for an unknown character.

@@ -51,8 +51,8 @@ class Labels:
     def find(self, label: object) -> int | None:
         return self._index.get(_spelled(label).casefold())
 
-    def indices(self, table: Table, cells: Cells) -> list[list[int]]:
-        known = {label: self.find(label) for label in {label for row in cells for label in row}}
+    def indices(self, table: Table, cells: Cells) -> list[tuple[int, ...]]:
+        known: dict[object, Any] = {label: self.find(label) for label in {label for row in cells for label in row}}
         if unknown := [(row, label) for row, labels in enumerate(cells) for label in labels if known[label] is None]:
             row, label = unknown[0]
             others = list(dict.fromkeys(quoted(other) for _, other in unknown))[1:]
@@ -63,7 +63,8 @@ class Labels:
                 f"{f'Also unknown: {listed(others)}. ' if others else ''}"
                 "Correct the data, or train a new head with head.labels=[...] naming them all.",
             )
-        return [[index for label in row if (index := known[label]) is not None] for row in cells]
+        # Tuples, which the garbage collector soon stops looking at.
+        return [tuple(map(known.__getitem__, row)) for row in cells]
 
     def stored_config(self) -> dict[str, Any]:
         return {"id2label": dict(enumerate(self.names)), "label2id": {name: i for i, name in enumerate(self.names)}}

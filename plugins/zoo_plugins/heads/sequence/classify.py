@@ -48,4 +48,4 @@ class Classification(ScoringTask):
 def _cells(table: Table, columns: Columns) -> Cells:
     column = columns.label(table)
     # MNLI and SNLI write a dash where their annotators disagreed.
-    return require_labels(table, column, [[cell] for cell in table.columns[column]], blanks=("", "-"))
+    return require_labels(table, column, list(zip(table.columns[column])), blanks=("", "-"))

@@ -35,7 +35,7 @@ class MultilabelClassification(ScoringTask):
     def targets(self, table: Table) -> np.ndarray:
         targets = np.zeros((len(table), len(self._labels)), np.float32)
         for row, indices in enumerate(self._labels.indices(table, self._cells(table))):
-            targets[row, indices] = 1
+            targets[row, list(indices)] = 1
         return targets
 
     def loss(self, scores: Tensor, targets: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Tagging(Task):
 
     def examples(self, table: Table, *, labelled: bool = True) -> list[Example]:
         tokenizer, sentences = self._setup.tokenizer, self._sentences(table, labelled)
-        tags = self._labels.indices(table, self._cells(table)) if labelled else [[0] * len(s) for s in sentences]
+        tags = self._labels.indices(table, self._cells(table)) if labelled else [(0,) * len(s) for s in sentences]
         # Each word is encoded as it is inside a sentence, after a space.
         distinct = list({word for sentence in sentences for word in sentence})
         encodings = tokenizer.encodings([" " + word for word in distinct])
