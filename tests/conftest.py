@@ -16,6 +16,11 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def example_cache_of_wider_fixtures(tmp_path_factory):
+    os.environ["ZOO_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def example_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
