@@ -13,8 +13,9 @@ def settings(family, head, *more, base_head=None, **base):
 
 def randomised(*overrides):
     """A job in which all that trains is random."""
-    job, generator = support.job(*overrides), torch.Generator().manual_seed(1)
-    for weight in job.executor.weights.values():
-        if weight.trains:
+    job = support.job(*overrides)
+    for number, weight in enumerate(job.executor.weights.values()):
+        if weight.trains and weight.pieces:
+            generator = torch.Generator().manual_seed(number)
             weight.write("master", torch.randn(weight.shape, generator=generator) / 5)
     return job

@@ -119,6 +119,26 @@ def test_a_model_with_no_checkpoint_trains_and_evaluates_the_same_once_saved():
     assert run_eval("checkpoint=out/model", data[1]).metrics == pytest.approx(result.metrics, rel=1e-4)
 
 
+def test_a_run_cannot_replace_its_own_base():
+    common = settings("gpt2", "lm", *LORA)
+    save(support.job(*common))
+    with pytest.raises(zoo.ZooError, match="replace its own base"):
+        support.job(*common, "checkpoint=out/model", "overwrite=true")
+
+
+def test_a_compressed_base_is_saved_as_it_was_used():
+    packed = "compression={format:mx8-e4m3,param_filter:'*'}"
+    assert_agrees(randomised(*settings("gpt2", "lm", *LORA, packed)), "lm")
+
+
+def test_frozen_weights_are_held_once_in_the_compute_type():
+    job = support.job(*settings("llama", "lm", *LORA, "precision=bf16", **TIED))
+    sizes = {name: parameter.numel() for name, parameter in job.model.named_parameters()}
+    # The factors have a master and two moments, and the norms' gains are fp32.
+    expected = sum(size * (12 if ".lora." in name else 4 if "norm" in name else 2) for name, size in sizes.items())
+    assert job.placement.device[0].bytes == expected
+
+
 def test_without_merging_there_is_only_the_adapter():
     assert list(outputs(support.job(*settings("gpt2", "lm", "lora.merge_weights=false")))) == ["adapter"]
 
@@ -158,10 +178,9 @@ def test_target_modules_are_classes_that_all_lie_on_the_path(classes, expected):
         ("gpt2", "lora.target_names=[c_fc,q_proj]", "'q_proj' matches no .* c_attn"),
         ("gpt2", "lora.fan_in_fan_out=false", r"as \[in, out\]"),
         ("gpt2", "lora=[{r:2},{target_names:[c_fc]}]", "earlier ones"),
-        ("gpt2", "lora.r=2 out=.", "replace its own base"),
         ("bert", "lora.target_names=[word_embeddings]", "would untie"),
     ],
 )
 def test_what_cannot_work_is_refused_before_training(family, key, message):
     with pytest.raises(zoo.ZooError, match=message):
-        support.job(*settings(family, "lm" if family == "gpt2" else "mlm", *key.split()))
+        support.job(*settings(family, "lm" if family == "gpt2" else "mlm", key))

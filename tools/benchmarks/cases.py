@@ -22,17 +22,21 @@ class Case:
     max_length: int
     # Batches in a run, before `--scale`. For `generate`, new tokens.
     steps: int
+    # `lora.r` also gives the peer an adapter of that rank.
     overrides: tuple[str, ...] = ()
 
 
 _BERT, _GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 _SMOL, _SST2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_MX8 = "compression.format=mx8-e4m3", "compression.param_filter='*_proj.weight'"
 CASES = {
     "bert-sst2": Case("train", "classify", _BERT, "sst2/train.tsv", 32, 128, 40),
     "gpt2-mnli": Case("train", "classify", _GPT2, "mnli/train.jsonl", 32, 128, 20, ("recipe=gpt2-mnli",)),
     "gpt2-lm": Case("train", "lm", _GPT2, "wikitext2/wiki.test.raw", 4, 512, 8),
     "bert-mlm": Case("train", "mlm", _BERT, "wikitext2/wiki.test.raw", 16, 128, 8),
     "smollm2-sft": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 8),
+    "smollm2-lora": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 20, ("lora.r=16",)),
+    "smollm2-lora-mx8": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 20, ("lora.r=16", *_MX8)),
     "distilbert-eval": Case("eval", "classify", _SST2, "sst2/dev.tsv", 32, 128, 56),
     "distilbert-predict": Case("predict", "classify", _SST2, "sst2/dev.tsv", 32, 128, 56),
     "smollm2-generate": Case("generate", "lm", _SMOL, "dolly/dolly_1k.jsonl", 1, 512, 512),

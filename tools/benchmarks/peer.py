@@ -110,6 +110,12 @@ def main(case: Case, path: str, out: str, precision: str, device: str) -> None:
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
         model.config.pad_token_id = tokenizer.pad_token_id
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    for rank in (int(key.removeprefix("lora.r=")) for key in case.overrides if key.startswith("lora.r=")):
+        from peft import LoraConfig, get_peft_model
+
+        model = get_peft_model(
+            model, LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=rank, target_modules="all-linear")
+        )
     model.to(device)
 
     Path(out).mkdir()

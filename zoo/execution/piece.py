@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from zoo.execution.compressed import Compressed
 from zoo.execution.ranks import ALONE, Group
 from zoo.execution.store import ALL, Buffer, Store
 from zoo.nn import squared_norm
@@ -26,17 +27,29 @@ class Homes:
 class Piece:
     """`working` is what the layers compute with. In fp32 it is the master itself, and a frozen piece has nothing else.
 
-    `shape` is that of the piece before `shards` divide its rows. `slots` gives the type of each slot to keep.
+    `shape` is that of the piece before `shards` divide its rows. `slots` gives the type of each slot to keep. With
+    `formats`, one for each row, `working` is compressed, and its gradient goes straight through to the master.
     """
 
     def __init__(
-        self, shape: Sequence[int], dtype: torch.dtype, slots: Mapping[str, torch.dtype], homes: Homes, shards: Group
+        self,
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        slots: Mapping[str, torch.dtype],
+        homes: Homes,
+        shards: Group,
+        formats: Sequence[str | None],
     ) -> None:
         self.shape, self.homes, self.shards = tuple(shape), homes, shards
-        own = (len(shards.share(shape[0])), *shape[1:])
-        self.working = homes.weights.buffer(own, dtype)
+        rows = shards.share(shape[0])
+        own = (len(rows), *shape[1:])
+        self.working = (
+            Compressed(formats[rows.start : rows.stop], shape[1], dtype, homes.weights)
+            if formats
+            else homes.weights.buffer(own, dtype)
+        )
         self.slots = {
-            slot: self.working if slot == MASTER and kind == dtype else homes.state.buffer(own, kind)
+            slot: self.working if slot == MASTER and kind == dtype and not formats else homes.state.buffer(own, kind)
             for slot, kind in slots.items()
         }
         # The finished gradient's squared norm.

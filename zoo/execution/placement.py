@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from zoo.adapt.filters import Filters
 from zoo.checkpoint import KeyTable
 from zoo.config.execution import Execution
 from zoo.errors import ZooError
-from zoo.execution.piece import MASTER, Homes, Piece
+from zoo.execution.piece import MASK, MASTER, Homes, Piece
 from zoo.execution.ranks import ALONE, Group, Ranks
 from zoo.execution.runtime import Runtime
 from zoo.execution.sliced import SlicedTable
@@ -31,6 +32,7 @@ class Placement:
         self,
         model: Model,
         keys: KeyTable,
+        filters: Filters,
         vocab_size: int,
         execution: Execution,
         runtime: Runtime,
@@ -62,20 +64,32 @@ class Placement:
             stages, (key, stored) = [index for index, stage in enumerate(used) if name in stage], keys.find(name)
             trains = name in trainable and matches(stored[0], self._entries[stages[0]][0].graph_config.accumulate)
             hidden = 0 < stages[0] < len(model.stages) and parameter.ndim > 1
+            formats, masked = list(map(filters.formats.get, stored)), [trains and s in filters.masked for s in stored]
             self.weights[name] = Weight(
-                parameter, tuple(parameter.shape), stored, key.sizes(len(parameter)), stages, trains, hidden
+                parameter,
+                tuple(parameter.shape),
+                stored,
+                key.sizes(len(parameter)),
+                stages,
+                trains,
+                hidden,
+                formats,
+                masked,
             )
         if optimizer and not any(weight.trains for weight in self.weights.values()):
             raise ZooError("Every weight is frozen. Leave something to train in execution.layers.")
 
-        lowered, division = runtime.equip(model), divide(model, ranks.tensor, runtime.seed)
-        tables = _word_tables(model, vocab_size) if execution.vocab_steps * ranks.tensor.size > 1 else {}
+        compressed = {weight.parameter for weight in self.weights.values() if any(weight.formats)}
+        lowered, division = runtime.equip(model), divide(model, ranks.tensor, runtime.seed, compressed)
+        tables, slices = _word_tables(model, vocab_size), execution.vocab_steps * ranks.tensor.size > 1
         for weight in self.weights.values():
             parameter = weight.parameter
-            weight.sliced, weight.split = parameter in tables, division.splits.get(parameter)
+            weight.sliced, weight.split = slices and parameter in tables, division.splits.get(parameter)
+            if not (weight.trains or parameter in compressed or runtime.dtype == torch.float32):
+                weight.centred_in = tables.get(parameter, ())
             weight.partners = [ranks.tensor] if parameter in division.partial else []
-            self._place(weight, runtime.dtype if parameter in lowered else torch.float32)
-            for layer in tables.get(parameter, ()) if weight.pieces else ():
+            self._place(weight, runtime.dtype if parameter in lowered or weight.centred_in else torch.float32)
+            for layer in tables[parameter] if weight.sliced and weight.pieces else ():
                 layer.sliced = SlicedTable(weight)
         self.phases = [
             Phase(index, *self._entries[index], modules[index], [self.weights[name] for name in used[index]])
@@ -89,6 +103,7 @@ class Placement:
         if weight.trains and self._optimizer:
             lay_out_state(weight, self._optimizer)
             slots = dict.fromkeys([MASTER, *map(state_slot, weight.state_keys)], torch.float32)
+            slots |= {MASK: torch.bool} if any(weight.masked) else {}
         hosts = {self.hosts[stage] for stage in weight.stages}
         if len(hosts) > 1:
             if hosts != {0, ranks.pipeline.size - 1}:
@@ -109,7 +124,11 @@ class Placement:
         wanted = execution.shard and not weight.sliced and prod(shape) >= execution.shard_threshold
         shards = ranks.data if wanted and Group(ranks.data.size, ranks.data.size - 1).share(shape[0]) else ALONE
         slices = np.array_split(range(shape[0]), execution.vocab_steps) if weight.sliced else [range(shape[0])]
-        weight.pieces = [Piece((len(rows), *shape[1:]), dtype, slots, self._homes(weight), shards) for rows in slices]
+        homes, formats = self._homes(weight), weight.row_formats()
+        weight.pieces = [
+            Piece((len(rows), *shape[1:]), dtype, slots, homes, shards, formats[rows[0] : rows[-1] + 1])
+            for rows in slices
+        ]
 
     def _homes(self, weight: Weight) -> Homes:
         def store(remote: bool, *, lasting: bool) -> Store:

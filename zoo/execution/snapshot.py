@@ -1,15 +1,17 @@
 """Weights and optimizer state as whole, lazy tensors. They look the same however the run was executed."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.adapt.filters import outliers
 from zoo.checkpoint import LazyTensor
+from zoo.execution.compressed import quantised
 from zoo.execution.fill import FirstValues
-from zoo.execution.piece import MASTER
+from zoo.execution.piece import MASK, MASTER
 from zoo.execution.placement import Placement
 from zoo.execution.ranks import Ranks
 from zoo.execution.update import state_slot
@@ -39,13 +41,8 @@ class Snapshot:
                 self._gather(request)
 
     def parameters(self) -> dict[str, LazyTensor]:
-        """In fp32, by parameter name. A frozen one is read again from where it came."""
-        return {
-            name: self._lazy(weight.shape, (name, MASTER, None))
-            if weight.trains
-            else LazyTensor(weight.shape, np.dtype(np.float32), partial(self._first_value, name))
-            for name, weight in self._weights.items()
-        }
+        """In fp32, by parameter name. A frozen one is read again from where it came, and a compressed one rounded."""
+        return {name: self._parameter(name, weight) for name, weight in self._weights.items()}
 
     def state(self) -> dict[str, LazyTensor]:
         """All that training has changed, as `<stored name>:<slot>`. Matrices are [out, in] in every family."""
@@ -71,6 +68,8 @@ class Snapshot:
             if keys and f"{weight.stored[0]}:{state_slot(keys[0])}" in state:
                 self.updated.add(name)
             if weight.pieces:
+                if any(weight.masked):
+                    weight.upload(MASK, _mask(self._first(name), weight))
                 weight.upload(MASTER, _stored(state, weight, MASTER) if state and weight.trains else self._first(name))
                 if name in self.updated:
                     self._fill_state(weight, state)
@@ -84,8 +83,14 @@ class Snapshot:
             for stored, shapes in zip(weight.stored, weight.extra_shapes, strict=True)
         ]
 
-    def _first_value(self, name: str) -> np.ndarray:
-        return self._first(name).numpy()
+    def _parameter(self, name: str, weight: Weight) -> LazyTensor:
+        if weight.trains:
+            exact = self._lazy(weight.shape, (name, MASTER, None))
+        else:
+            exact = LazyTensor(weight.shape, np.dtype(np.float32), lambda: self._first(name).numpy())
+        if not any(weight.formats):
+            return exact
+        return replace(exact, read=lambda: quantised(exact.read(), weight.sizes, weight.formats))
 
     def _lazy(self, shape: tuple[int, ...], request: _Request) -> LazyTensor:
         def read() -> np.ndarray:
@@ -107,6 +112,12 @@ class Snapshot:
             assert weight.extras is not None
             value = weight.extras[part][slot]
         return self._ranks.pipeline.broadcast_(value.contiguous(), self._placement.hosts[weight.stages[0]])
+
+
+def _mask(first: Tensor, weight: Weight) -> Tensor:
+    """It follows from the first values, so a resumed run has the same."""
+    parts = zip(first.split(weight.sizes), weight.masked, strict=True)
+    return torch.cat([outliers(part) if masked else torch.ones_like(part, dtype=torch.bool) for part, masked in parts])
 
 
 def _stored(state: Mapping[str, LazyTensor], weight: Weight, slot: str) -> Tensor:

@@ -3,14 +3,16 @@
 Each rank computes its share from the same input, and the outputs are summed. Other layers are computed by every rank.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from zoo.adapt.layers import LinearAdapter
+from zoo.checkpoint.mx8 import BLOCK
 from zoo.errors import ZooError
 from zoo.execution.ranks import Group
 from zoo.execution.weights import Split
@@ -24,7 +26,9 @@ class Division:
     partial: set[nn.Parameter] = field(default_factory=set)
 
 
-def divide(model: nn.Module, group: Group, seed: Callable[[int], None]) -> Division:
+def divide(
+    model: nn.Module, group: Group, seed: Callable[[int], None], compressed: Collection[nn.Parameter]
+) -> Division:
     """Change the model's layers to compute one rank's share. Their parameters are the caller's to split."""
     division = Division()
     for module in model.modules() if group.size > 1 else ():
@@ -45,7 +49,7 @@ def divide(model: nn.Module, group: Group, seed: Callable[[int], None]) -> Divis
             first = {module.up: [inner] * (1 + module.gated)}
         else:
             continue
-        _split(module, first, last, group, division)
+        _split(module, first, last, last.weight in compressed, group, division)
         _Region(group, seed).surround(module)
     return division
 
@@ -56,15 +60,24 @@ def _require(counts: Sequence[int], what: str, group: Group) -> None:
         raise ZooError(f"execution.tensor_parallel={group.size} does not divide the {what}: {found}. Choose a divisor.")
 
 
-def _split(module: nn.Module, first: dict[Linear, list[int]], last: Linear, group: Group, division: Division) -> None:
+def _split(
+    module: nn.Module, first: dict[Linear, list[int]], last: Linear, in_blocks: bool, group: Group, division: Division
+) -> None:
     def split(axis: int, sections: list[int]) -> Split:
         return Split(group, axis, torch.cat([group.own(part) for part in torch.arange(sum(sections)).split(sections)]))
 
     for layer, sections in first.items():
         division.splits |= dict.fromkeys(layer.parameters(recurse=False), split(0, sections))
-    division.splits[last.weight] = split(1, [last.weight.shape[1]])
+    width = last.weight.shape[1]
+    own = group.share(width)
+    if in_blocks and len(own) % BLOCK:
+        # A cut through a block would change its scale. The matrix stays whole, and the others' inputs count as zeros.
+        padding = own.start, width - own.stop
+        last.register_forward_pre_hook(lambda _, inputs: functional.pad(inputs[0], padding), prepend=True)
+    else:
+        division.splits[last.weight] = split(1, [width])
     for layer in (*first, last):
-        if isinstance(adapter := getattr(layer, "lora", None), LinearAdapter):
+        if isinstance(adapter := getattr(layer, "lora", None), LinearAdapter) and layer.weight in division.splits:
             setattr(adapter, "columns" if layer is last else "rows", division.splits[layer.weight].indices)
     division.partial |= {parameter for parameter in module.parameters() if parameter not in division.splits}
     if group.rank:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from zoo.execution.piece import MASTER, Piece
+from zoo.execution.piece import Piece
 from zoo.execution.ranks import ALONE, Group
+from zoo.nn import Embedding
+from zoo.nn.vocabulary import centred
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,15 @@ class Weight:
     trains: bool
     # Whether it is a matrix of the blocks.
     hidden: bool
+    # For each stored tensor: its compression, and whether only its outliers train.
+    formats: list[str | None]
+    masked: list[bool]
     # Empty on the ranks of a pipeline that do not use it.
     pieces: list[Piece] = field(default_factory=list)
     # Whether layers reach it through a `SlicedTable`, and never through `parameter`.
     sliced: bool = False
+    # The layers of a frozen word table that is held in 16 bits, less its mean row.
+    centred_in: Sequence[nn.Module] = ()
     split: Split | None = None
     # Ranks with the same weight but only a part of its gradient, besides the data-parallel ones.
     partners: list[Group] = field(default_factory=list)
@@ -59,7 +66,8 @@ class Weight:
     @property
     def visits(self) -> bool:
         """Whether `parameter` has a value only while one of its stages runs."""
-        return not self.sliced and any(piece.homes.weights.remote or piece.shards is not ALONE for piece in self.pieces)
+        away = any(piece.homes.weights.remote or piece.shards is not ALONE for piece in self.pieces)
+        return not self.sliced and (away or any(self.formats))
 
     @property
     def settles_early(self) -> bool:
@@ -100,10 +108,22 @@ class Weight:
 
     def upload(self, slot: str, whole: Tensor) -> None:
         """The same for a tensor on the host, of which only a piece at a time comes to the device."""
+        if self.centred_in:
+            whole, mean = centred(whole, self.pieces[0].working.dtype)
+            for layer in self.centred_in:
+                if isinstance(layer, Embedding) and mean is not None:
+                    layer.mean = self.pieces[0].homes.weights.backend.to_device(mean)
         for piece, part in zip(self.pieces, self._parts(whole), strict=True):
-            if slot == MASTER and not self.trains:
+            if not (self.trains or any(self.formats)):
                 part = part.to(piece.working.dtype)
             piece.write(slot, piece.homes.weights.backend.to_device(part))
+
+    def row_formats(self) -> list[str | None]:
+        """For each row that this rank has, if any part of the weight is compressed."""
+        if not any(self.formats):
+            return []
+        rows = [format for format, size in zip(self.formats, self.sizes, strict=True) for _ in range(size)]
+        return [rows[row] for row in self.split.indices.tolist()] if self.split and self.split.axis == 0 else rows
 
     def _parts(self, whole: Tensor) -> list[Tensor]:
         if self.split is not None:

@@ -42,6 +42,8 @@ class Embedding(nn.Module):
     sparse = False
     # Set by an executor that keeps the table in slices.
     sliced: Slices | None = None
+    # Set by an executor that has taken the mean row out of the table, so that 16 bits round it well.
+    mean: Tensor | None = None
 
     def __init__(self, rows: int, size: int, *, std: float, padding_id: int | None = None, learns: bool = True) -> None:
         super().__init__()
@@ -53,9 +55,11 @@ class Embedding(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         if self.sliced is not None:
-            return self.sliced.lookup(self, ids)
-        table = self.weight if self.learns else self.weight.detach()
-        return functional.embedding(ids, table, self.padding_id, sparse=self.sparse)
+            rows = self.sliced.lookup(self, ids)
+        else:
+            table = self.weight if self.learns else self.weight.detach()
+            rows = functional.embedding(ids, table, self.padding_id, sparse=self.sparse)
+        return rows if self.mean is None else rows + self.mean
 
 
 class FeedForward(nn.Module):

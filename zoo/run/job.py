@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from zoo.adapt.filters import Filters
 from zoo.adapt.lora import Adaptation, adapt
 from zoo.checkpoint import Checkpoint, KeyTable, LazyTensor
 from zoo.checkpoint.manifest import Manifest
@@ -66,6 +67,12 @@ class Job:
         return self.adaptation.keys if self.adaptation else self.architecture.keys(self.task.output)
 
     @cached_property
+    def filters(self) -> Filters:
+        selective = each(self.config.selective_grad) if self.trains else []
+        adapters = self.adaptation.keys.adapters if self.adaptation else ()
+        return Filters.of(self.model, self.keys, each(self.config.compression), selective, adapters)
+
+    @cached_property
     def optimizer(self) -> Optimizer:
         return self.config.optimizer.build()
 
@@ -75,7 +82,7 @@ class Job:
         self._first = FirstValues(self.architecture, self.model, self.keys, self.loaded, self.config.seed)
         execution, optimizer = self.config.execution, self.optimizer if self.trains else None
         arguments = execution, self.runtime, self.ranks, optimizer, scratch_folder(self.config)
-        return Placement(self.model, self.keys, self.architecture.vocab_size, *arguments)
+        return Placement(self.model, self.keys, self.filters, self.architecture.vocab_size, *arguments)
 
     @property
     def executor(self) -> Executor:
@@ -172,15 +179,14 @@ def prepare(
     )
     if trains and config.lora:
         job.adaptation = _adapt(job)
+    job.filters  # noqa: B018 - refuses a filter that matches nothing.
     return job
 
 
 def _adapt(job: Job) -> Adaptation:
     config, source = job.config, job.checkpoint
-    if (
-        config.checkpoint
-        and Path(config.out).expanduser().resolve() in Path(config.checkpoint).expanduser().resolve().parents
-    ):
+    replaced = [Path(config.out, folder).expanduser().resolve() for folder in ("model", "adapter")]
+    if config.checkpoint and any(map(Path(config.checkpoint).expanduser().resolve().is_relative_to, replaced)):
         raise ZooError("The checkpoint lies in out=, where LoRA would replace its own base. Choose another out=.")
     new = [name for name, _ in job.model.named_parameters() if source and name not in job.loaded]
     known = Tokenizer.from_files(source.files).size if source and config.special_tokens else 0

@@ -16,13 +16,13 @@ from zoo.config.run import TokenRole
 from zoo.run.job import Job
 
 _ROLES: tuple[TokenRole, ...] = ("bos_token", "eos_token", "pad_token")
-_ADAPTER_FORMAT = "peft"
+_ADAPTER_FORMAT, _BASE = "peft", "adapter/base"
 
 
 def outputs(job: Job) -> dict[str, tuple[str, Checkpoint]]:
     """The folders that training leaves in `out`, each with its format's name. Call it inside `Snapshot.export`.
 
-    They are `model`, or after LoRA `adapter`, `model` if that is merged, and `base` if the source cannot serve as one.
+    They are to be written in order. LoRA leaves `model` only if merged, and `adapter/base` if the source is no base.
     """
     stored = job.keys.store(job.executor.snapshot.parameters())
     if job.adaptation is None:
@@ -30,11 +30,10 @@ def outputs(job: Job) -> dict[str, tuple[str, Checkpoint]]:
 
     base, source, kind = _checkpoint(job, base_of(job.adaptation, stored)), _base_name(job), job.task.output.kind
     settings, tensors = adapter_of(job.adaptation, stored, base.tensors, kind)
-    settings["base_model_name_or_path"] = source or str(Path(job.config.out, "base").expanduser().absolute())
+    settings["base_model_name_or_path"] = source or str(Path(job.config.out, _BASE).expanduser().absolute())
     settings["auto_mapping"] = {"base_model_class": base.config["architectures"][0], "parent_library": "transformers"}
     adapter = Checkpoint(settings, tensors, {**base.files, "merged_config.json": json_text(base.config)})
-    folders = {} if source else {"base": (NATIVE_FORMAT, base)}
-    folders["adapter"] = _ADAPTER_FORMAT, adapter
+    folders = {"adapter": (_ADAPTER_FORMAT, adapter)} | ({} if source else {_BASE: (NATIVE_FORMAT, base)})
     if all(record.merge_weights for record in each(job.config.lora)):
         folders["model"] = NATIVE_FORMAT, _merged(job, base, adapter)
     return folders
