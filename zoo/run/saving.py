@@ -83,10 +83,10 @@ def _base_name(job: Job) -> str | None:
 
 @dataclass(frozen=True)
 class _OnBase(Reading):
-    opened: Checkpoint = field(kw_only=True)
+    frozen: Checkpoint = field(kw_only=True)
 
     def open_base(self, source: str) -> Checkpoint:
-        return self.opened
+        return self.frozen
 
 
 def _merged(job: Job, base: Checkpoint, adapter: Checkpoint) -> Checkpoint:
@@ -94,5 +94,5 @@ def _merged(job: Job, base: Checkpoint, adapter: Checkpoint) -> Checkpoint:
     format, scratch = job.registry.get(Format, _ADAPTER_FORMAT, "format"), TemporaryDirectory(prefix="zoo-adapter-")
     weakref.finalize(job.executor, scratch.cleanup)
     format.write(adapter, Path(scratch.name, "adapter"))
-    merged = format.read(Path(scratch.name, "adapter"), _OnBase(job.registry, opened=base))
+    merged = format.read(Path(scratch.name, "adapter"), _OnBase(job.registry, frozen=base))
     return replace(merged, adapter=None)
