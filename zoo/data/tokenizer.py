@@ -15,7 +15,7 @@ from zoo.config.run import TokenRole
 from zoo.data.cutting import pieces
 from zoo.data.table import Example
 from zoo.data.text import TextFile
-from zoo.data.tokenizer_files import FILES, USUAL_ROLES, byte_backend, read_backend, read_settings
+from zoo.data.tokenizer_files import USUAL_ROLES, byte_backend, read_backend, read_settings
 from zoo.errors import ZooError
 
 # Rows and characters encoded at a time. The library's results are many times larger than the ids that are kept.
@@ -77,7 +77,7 @@ class Tokenizer:
     def from_files(cls, files: Mapping[str, str]) -> Self:
         try:
             settings = read_settings(files)
-            origin = sha256("\0".join(f"{name}\0{files[name]}" for name in FILES if name in files).encode())
+            origin = sha256("\0".join(f"{name}\0{files[name]}" for name in sorted(files)).encode())
             if (backend := read_backend(files, settings)) is not None:
                 backend.encode(_PROBE, _PROBE)
             return cls(backend, settings, origin.hexdigest())

@@ -18,15 +18,6 @@ from tokenizers.implementations.base_tokenizer import BaseTokenizer
 
 from zoo.config.run import TokenRole
 
-FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-)
 # The roles that a tokenizer's files often leave unsaid.
 USUAL_ROLES = {
     "[PAD]": ["pad_token"],
