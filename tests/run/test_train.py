@@ -89,8 +89,7 @@ def test_files_of_the_user_are_never_replaced(name):
 
 
 def test_two_runs_cannot_share_a_folder():
-    config = support.config(*TINY)
-    with Output(config, trains=True).claim(config), pytest.raises(ZooError, match="Another run"):
+    with Output(support.config(*TINY), trains=True).hold(), pytest.raises(ZooError, match="Another run"):
         run_train(*TINY)
 
 
@@ -108,7 +107,7 @@ def test_the_report_and_the_tensorboard_log():
         "train.epochs=3",
     )
     page = Path("out/report.html").read_text()
-    assert '<th scope="col">&lt;script&gt;{{ 6 * 7 }}&lt;/script&gt;</th>' in page
+    assert ">&lt;script&gt;{{ 6 * 7 }}&lt;/script&gt;</th>" in page
     assert page.count("<polyline") == 3
     assert not any(outside in page for outside in ("<script", "src=", "href=", "url("))
     events = event_accumulator.EventAccumulator("out/tensorboard").Reload()

@@ -29,8 +29,18 @@ class Training:
     save_every: Count | None = None
     save_minutes: Positive | None = 10
     keep_checkpoints: Count = 2
+    # The saved model is the one that did best by this metric, in evaluations once an epoch or at `eval_every`.
+    best_metric: str | None = None
+    # None goes by the metric's name.
+    best_is: Literal["lowest", "highest"] | None = None
+    # Training stops after so many evaluations in a row without a new best.
+    patience: Count | None = None
     # Logs the norms of the weights and of the gradients, whole and by layer, and the loss scale.
     log_summaries: bool = False
+
+    def __post_init__(self) -> None:
+        if self.best_metric is None and (self.patience or self.best_is):
+            raise ValueError("patience and best_is need a metric to judge by. Set train.best_metric, such as loss")
 
 
 @record

@@ -3,14 +3,15 @@
 import json
 import logging
 import os
+import pickle
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,14 +20,16 @@ from typing import Protocol
 
 import torch
 
-from zoo.config.compose import compose
 from zoo.config.execution import RENDEZVOUS_VARIABLE, is_follower
 from zoo.config.run import RunConfig
 from zoo.errors import ZooError
 from zoo.registry import Registry
 from zoo.run.output import Result
+from zoo.run.stopping import Stopped, deferred_signals
 
 _POLL_SECONDS = 0.05
+# The exit statuses of a rank that has reported an error, and of one that a signal has stopped.
+_FAILED, _STOPPED = 1, 128 + signal.SIGTERM
 
 
 class Command(Protocol):
@@ -56,8 +59,10 @@ def _supervise(function: str, config: RunConfig) -> Result:
             RENDEZVOUS_VARIABLE: (folder / "meeting").as_uri(),
             "WORLD_SIZE": str(count),
             "LOCAL_WORLD_SIZE": str(count),
+            # What a killed rank leaves there goes with the folder.
+            "TMPDIR": name,
         }
-        (folder / "config").write_text(json.dumps(config.as_dict(), default=str))
+        (folder / "config").write_bytes(pickle.dumps(config))
         ranks = []
         for rank in map(str, range(count)):
             command, own = [sys.executable, "-P", "-m", __name__, function, name], {"RANK": rank, "LOCAL_RANK": rank}
@@ -67,10 +72,7 @@ def _supervise(function: str, config: RunConfig) -> Result:
             stack.enter_context(process)
             stack.callback(process.kill)
             ranks.append(process)
-        with _forwarding_signals(ranks):
-            while not any(codes := [process.poll() for process in ranks]) and None in codes:
-                time.sleep(_POLL_SECONDS)
-        if any(codes):
+        if any(codes := _wait(ranks)):
             raise ZooError(_cause(folder, codes))
         return Result(**json.loads((folder / "result").read_text()))
 
@@ -85,38 +87,42 @@ def _cause(folder: Path, codes: list[int | None]) -> str:
     return reports[0].read_text()
 
 
-@contextmanager
-def _forwarding_signals(ranks: list[subprocess.Popen[bytes]]) -> Iterator[None]:
-    def forward(number: int, _frame: object) -> None:
-        for process in ranks:
-            process.send_signal(number)
-
-    with ExitStack() as stack:
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-            stack.callback(signal.signal, number, signal.signal(number, forward))
-        yield
+def _wait(ranks: list[subprocess.Popen[bytes]]) -> list[int | None]:
+    """Until all have finished or one has not. A signal to this process or to any rank stops them all."""
+    with deferred_signals() as signals:
+        told = False
+        while not any(codes := [process.poll() for process in ranks]) and None in codes:
+            if signals and not told:
+                # Ctrl-C would make a rank that is still starting print a traceback.
+                for process in ranks:
+                    process.terminate()
+                told = True
+            time.sleep(_POLL_SECONDS)
+        if _STOPPED in codes or (signals and _FAILED not in codes):
+            raise Stopped(signals[0] if signals else signal.SIGTERM)
+    return codes
 
 
 def _be_a_rank(function: str, folder: Path) -> None:
     def outlive_no_one() -> None:
         os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(_FAILED)
 
     threading.Thread(target=outlive_no_one, daemon=True).start()
     rank, log = os.environ["RANK"], logging.getLogger("zoo")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
-        registry = Registry.discover()
-        config = compose([], registry, json.loads((folder / "config").read_text()))
-        result = resolve_name(function)(config, registry, owns_process=True)
-    except BaseException as error:
-        plain = isinstance(error, ZooError | OSError | KeyboardInterrupt)
-        (folder / f".{rank}").write_text(
-            (str(error) or "Interrupted.") if plain else f"Rank {rank} failed.\n{traceback.format_exc()}"
-        )
+        config = pickle.loads((folder / "config").read_bytes())
+        result = resolve_name(function)(config, Registry.discover(), owns_process=True)
+    except (KeyboardInterrupt, SystemExit):
+        os._exit(_STOPPED)
+    except Exception as error:
+        plain = isinstance(error, ZooError | OSError)
+        (folder / f".{rank}").write_text(str(error) if plain else f"Rank {rank} failed.\n{traceback.format_exc()}")
         (folder / f".{rank}").rename(folder / f"error-{rank}")
-        os._exit(1)
+        os._exit(_FAILED)
     if not is_follower():
         (folder / "result").write_text(json.dumps(vars(result)))
 

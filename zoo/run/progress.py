@@ -15,11 +15,12 @@ Report = Callable[[int, float, float | None], None]
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Report]:
+def progress(title: str, total: int, first: int = 0) -> Iterator[Report]:
+    """`first` units were done before this process began."""
     started = time.perf_counter()
 
     def status(done: int, speed: float, loss: float | None) -> str:
-        left = timedelta(seconds=round((time.perf_counter() - started) * (total - done) / done))
+        left = timedelta(seconds=round((time.perf_counter() - started) * (total - done) / (done - first)))
         shown = "" if loss is None else f"  loss {loss:.4f}"
         return f"{done}/{total}{shown}  {speed:,.0f} tokens/s  {left} left"
 
@@ -33,7 +34,7 @@ def progress(title: str, total: int) -> Iterator[Report]:
 
         columns = TextColumn(title), BarColumn(bar_width=None), TextColumn("{task.description}")
         with Progress(*columns, console=Console(stderr=True), auto_refresh=False, redirect_stdout=False) as bar:
-            task = bar.add_task(f"0/{total}", total=total)
+            task = bar.add_task(f"{first}/{total}", total=total, completed=first)
             yield lambda done, speed, loss: bar.update(
                 task, completed=done, description=status(done, speed, loss), refresh=True
             )

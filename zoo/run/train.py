@@ -1,87 +1,136 @@
-"""The training loop."""
+"""A training run, from its start or its newest checkpoint to the files that it leaves."""
 
 import logging
-import math
+import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from importlib.util import find_spec
-from typing import Any
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
-from zoo.checkpoint.sources import NATIVE_FORMAT
 from zoo.config.format import Format
 from zoo.config.run import RunConfig
-from zoo.data.batching import Sampler
 from zoo.errors import ZooError, listed
 from zoo.registry import Registry
-from zoo.run.evaluate import Evaluation, measure
-from zoo.run.job import prepare
+from zoo.run.best import Best
+from zoo.run.evaluate import Evaluation
+from zoo.run.job import Job, prepare
+from zoo.run.journal import Journal
 from zoo.run.launch import on_all_ranks
-from zoo.run.output import REPORT, TENSORBOARD, Output, Result
+from zoo.run.loop import Course, Loop
+from zoo.run.output import Output, Result
 from zoo.run.progress import progress
-from zoo.run.report import page, scalars
-from zoo.run.saving import as_checkpoint
-from zoo.run.steps import Position, steps
+from zoo.run.report import page
+from zoo.run.saving import outputs
+from zoo.run.state import State, newest_state
+from zoo.run.steps import Position
+from zoo.run.stopping import Stopped, deferred_signals
 
 log = logging.getLogger(__name__)
 
 
 @on_all_ranks
 def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) -> Result:
-    output = Output(config, trains=True)
-    writer = registry.get(Format, NATIVE_FORMAT, "format")
-    job = prepare(config, registry, trains=True, owns_process=owns_process)
-    config, settings = job.config, job.config.train
-    examples, held_out = job.inputs.dataset("train"), job.inputs.dataset("eval")
-    assert examples is not None
-    if settings.eval_every and not held_out:
-        raise ZooError("train.eval_every is set, but there is no data to evaluate on. Set data.eval.")
-    sampler = Sampler(len(examples), settings.batch_size, config.seed, shuffle=settings.shuffle)
-    total = settings.max_steps or math.ceil(settings.epochs * sampler.steps_per_epoch)
-    columns = listed(f"{role} from {name!r}" for role, name in job.inputs.columns.used.items())
-    where = f"in {config.precision.name} on {config.backend.name}"
-    log.info(f"Training head={config.head.name} on {len(examples):,} examples ({columns}), {where}.")
+    def course_for(config: RunConfig) -> Course:
+        return Course(prepare(config, registry, trains=True, owns_process=owns_process))
 
-    with output.claim(config), _recording(output) as (record, rows):
-        job.load()
-        at = Position.first(config.precision)
-        with progress("train", total) as report:
-            for row in steps(job, examples, sampler, total, at):
-                record(row)
-                report(at.step, at.tokens / at.seconds, row["loss"])
-                if held_out and settings.eval_every and at.step % settings.eval_every == 0 and at.step < total:
-                    metrics = measure(job, held_out).metrics
-                    record({"step": at.step, "eval": metrics})
-                    log.info(f"Step {at.step}: {listed(f'{name} {value:.4f}' for name, value in metrics.items())}")
-        if not at.updates:
-            raise ZooError("Every step overflowed and was skipped. Lower precision.initial_loss_scale.")
-        # Saved first, so that a failed evaluation costs no training.
-        job.executor.snapshot.export(lambda: output.save_model(as_checkpoint(job), writer))
-        final = Evaluation({"loss": row["loss"]}, None)
-        if held_out:
-            with progress("eval", len(held_out)) as report:
-                final = measure(job, held_out, report)
-            record({"step": total, "eval": final.metrics})
-        cut = examples.truncated + (held_out.truncated if held_out else 0)
-        result = output.finish(job, final.metrics, steps=total, tokens=at.tokens, seconds=at.seconds, truncated=cut)
-        output.write(REPORT, page(job, result, rows, final.confusion))
+    output = Output(config, trains=True)
+    course = course_for(config)
+    with output.hold():
+        state = course.job.ranks.world.exchange(newest_state(output.checkpoints, overwrite=config.overwrite))[0]
+        if state:
+            pinned = state.identity.pinned(config, course.job.config)
+            resumed = course if pinned == config else course_for(pinned)
+            if not (conflicts := state.identity.conflicts(resumed.job.config, resumed.identity)):
+                return _complete(resumed, state, output, registry)
+            cause = f"{config.out} holds an unfinished run, and this one differs from it in {listed(conflicts)}."
+            if not config.overwrite:
+                raise ZooError(f"{cause} Undo that to continue it, choose another out=, or set overwrite=true.")
+            log.warning(f"{cause} Starting again.")
+        return _complete(course, None, output, registry)
+
+
+def _complete(course: Course, state: State | None, output: Output, registry: Registry) -> Result:
+    job, config, checkpoints = course.job, course.job.config, output.checkpoints
+    _announce(course, state)
+    at, rows = (state.position, state.rows()) if state else (Position.first(config.precision), [])
+    job.load(state.tensors() if state else None)
+    checkpoints.rewind(at.step)
+    write_model, best = partial(_write_model, job, registry), None
+    if config.train.best_metric and course.held_out:
+        best = Best(job, course.held_out, checkpoints, write_model)
+    output.begin(config, rows)
+
+    with deferred_signals() as signals, closing(Journal(output, rows)) as journal:
+        loop = Loop(course, at, checkpoints, journal, best, signals)
+        with _losing_nothing(loop):
+            loop.run()
+            folder, step, final = _outcome(loop, write_model)
+        cut = course.examples.truncated + (course.held_out.truncated if course.held_out else 0)
+        result = output.result(job, final.metrics, steps=at.step, tokens=at.tokens, seconds=at.seconds, truncated=cut)
+        if best:
+            result = replace(result, best_step=step)
+            log.info(f"The model is that of step {step}, the best by {config.train.best_metric}.")
+        if job.ranks.leads:
+            output.publish(folder, result, page(job, result, journal.rows, final.confusion))
+        loop.heed_signals()
     return result
 
 
+def _announce(course: Course, state: State | None) -> None:
+    config = course.job.config
+    columns = listed(f"{role} from {name!r}" for role, name in course.job.inputs.columns.used.items())
+    where = f"in {config.precision.name} on {config.backend.name}"
+    log.info(f"Training head={config.head.name} on {len(course.examples):,} examples ({columns}), {where}.")
+    if state:
+        log.info(f"Resuming after step {state.position.step} of {course.total}.")
+        if moves := state.identity.moves(config):
+            log.info(f"Changed since then: {listed(moves)}. Rounding and dropout masks may differ from here on.")
+
+
 @contextmanager
-def _recording(output: Output) -> Iterator[tuple[Callable[[dict[str, Any]], None], list[dict[str, Any]]]]:
-    """A function that logs a row, to TensorBoard too if that is installed, and the rows so far."""
-    board, rows = None, []
-    if find_spec("tensorboard"):
-        from torch.utils.tensorboard import SummaryWriter
+def _losing_nothing(loop: Loop) -> Iterator[None]:
+    """A failure may come in the middle of an update, so only a signal leaves a state that is fit to save."""
+    job = loop.course.job
+    try:
+        yield
+    except Stopped:
+        loop.save()
+        log.warning(
+            f"Stopped and saved after step {loop.at.step} of {loop.course.total}. "
+            f"To continue, run the same command with {shlex.quote(f'out={job.config.out}')}."
+        )
+        job.ranks.world.exchange(None)  # The first rank to leave ends the others.
+        raise
+    except Exception:
+        if intact := loop.checkpoints.newest():
+            log.warning(f"Intact: {listed(intact)}.")
+        raise
 
-        board = SummaryWriter(output.path / TENSORBOARD, filename_suffix=".zoo")
 
-    def record(row: dict[str, Any]) -> None:
-        output.log(row)
-        rows.append(row)
-        if board is not None:
-            for name, value in scalars(row).items():
-                board.add_scalar(name, value, row["step"])
+def _outcome(loop: Loop, write_model: Callable[[Path], None]) -> tuple[Path, int, Evaluation]:
+    """The folder, the step and the evaluation of the model to keep."""
+    course, step, best = loop.course, loop.at.step, loop.best
+    if not loop.at.updates:
+        raise ZooError("Every step overflowed and was skipped. Lower precision.initial_loss_scale.")
 
-    with board or nullcontext():
-        yield record, rows
+    def write() -> None:
+        with loop.checkpoints.writing("last", step) as folder:
+            write_model(folder)
+
+    if step == course.total:
+        # Saved first, so that a failed evaluation costs no training.
+        course.job.executor.snapshot.export(write)
+        last = Evaluation({"loss": loop.journal.rows[-1]["loss"]}, None)
+        if course.held_out:
+            with progress("eval", len(course.held_out)) as report:
+                last = loop.evaluate(course.held_out, report)
+        if not (best and best.step) or best.is_beaten_by(last):
+            return loop.checkpoints.path("last", step), step, last
+    assert best is not None
+    return loop.checkpoints.path("best", best.step), best.step, best.evaluation
+
+
+def _write_model(job: Job, registry: Registry, folder: Path) -> None:
+    for name, (format_name, checkpoint) in outputs(job).items():
+        registry.get(Format, format_name, "format").write(checkpoint, folder / name)
