@@ -25,7 +25,7 @@ DATA = "checkpoint=reference", "data.train=rows.jsonl", "data.eval=rows.jsonl"
 RUN = *DATA, "train.batch_size=3", "train.max_steps=12", "optimizer.lr=1e-2"
 SHORT = *RUN, "train.max_steps=4"
 # Overflows at first, and again whenever the scale has grown.
-SCALED = "precision=fp16 precision.initial_loss_scale=1e5 precision.max_loss_scale=1e9 precision.steps_per_increase=2"
+SCALED = "precision=fp16 precision.initial_loss_scale=262144 precision.max_loss_scale=1e9 precision.steps_per_increase=2 optimizer=sgd"
 
 
 @pytest.fixture(autouse=True)
@@ -49,9 +49,9 @@ def in_fork(function):
         "",
         "execution=phased execution.store=disk execution.vocab_steps=3 optimizer=adafactor",
         f"head=classify execution.layers.block0.accumulate=[] {SCALED}",
-        "precision=bf16 optimizer=sgd",
+        "lora.r=2 lora.dropout=0.3 precision=bf16",
     ],
-    ids=["full", "phased", "scaled", "bf16"],
+    ids=["full", "phased", "scaled", "lora"],
 )
 def test_a_run_in_three_processes_equals_one_that_was_never_stopped(settings):
     run = *RUN, "model.dropout=0.2", "execution.micro_batch_size=2", "train.eval_every=5", *settings.split()

@@ -32,7 +32,7 @@ class Identity:
     @classmethod
     def of(cls, job: Job, examples: Dataset, held_out: Dataset | None) -> Self:
         settings, layers = job.config.train, job.config.execution.layers
-        contents = {
+        contents: dict[str, Any] = {
             "checkpoint": job.checkpoint and _fingerprint(job.checkpoint),
             "data.train": examples.fingerprint,
             "execution.layers": {name: own.accumulate for name, own in layers.items() if own.accumulate is not None},
