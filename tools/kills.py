@@ -139,7 +139,7 @@ def _check_killed(reached: int, earlier: dict[str, Files], expected: dict[str, F
         assert files in (earlier.get(name), expected.get(name)), f"{name} is neither the old one nor the new one"
     if checkpoints.steps("done") or (_OUT / "result.json").exists():
         return 0
-    assert models == earlier or models == expected or list(_OUT.glob(".model.*/previous")), "the old model is gone"
+    assert models in (earlier, expected) or list(_OUT.glob(".model.*/previous")), "the old model is gone"
     newest = max(checkpoints.steps("step"), default=0)
     assert newest >= reached, "a checkpoint is gone"
     assert not (newest and damage(checkpoints.path("step", newest), ())), "the newest checkpoint is damaged"

@@ -24,8 +24,8 @@ DATA = "checkpoint=reference", "data.train=rows.jsonl", "data.eval=rows.jsonl"
 # Seven rows in threes: an epoch ends with every third step.
 RUN = *DATA, "train.batch_size=3", "train.max_steps=12", "optimizer.lr=1e-2"
 SHORT = *RUN, "train.max_steps=4"
-# Overflows at first, and again whenever the scale has grown.
-SCALED = "precision=fp16 precision.initial_loss_scale=262144 precision.max_loss_scale=1e9 precision.steps_per_increase=2 optimizer=sgd"
+# Overflows whenever the scale has grown.
+SCALED = "precision=fp16 precision.initial_loss_scale=8e6 precision.max_loss_scale=1e9 precision.steps_per_increase=2"
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def in_fork(function):
     [
         "",
         "execution=phased execution.store=disk execution.vocab_steps=3 optimizer=adafactor",
-        f"head=classify execution.layers.block0.accumulate=[] {SCALED}",
+        f"head=classify optimizer=sgd execution.layers.block0.accumulate=[] {SCALED}",
         "lora.r=2 lora.dropout=0.3 precision=bf16",
     ],
     ids=["full", "phased", "scaled", "lora"],
