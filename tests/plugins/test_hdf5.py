@@ -45,6 +45,14 @@ def test_padded_examples_in_several_files_and_slices(monkeypatch):
     assert run_eval(*DATA).metrics["loss"] == expected_loss(model, data[:6])
 
 
+def test_any_mask_and_labels_on_rows_that_fill_every_position():
+    model = reference("gpt2", "lm", max_position_embeddings=12)
+    data = np.random.default_rng(0).integers(270, size=(5, 3, 12))
+    data[:, 1] %= 2
+    write("data/a.h5", data)
+    assert run_eval(*DATA).metrics["loss"] == expected_loss(model, data)
+
+
 def test_the_order_of_features_may_be_given():
     model, data = reference("llama", "lm"), shifted([12, 4])
     write("data/a.h5", data[:, [2, 0, 1]])
@@ -58,7 +66,7 @@ def test_a_stream_is_cut_into_windows_across_files(monkeypatch):
     write("data/a.h5", tokens[:19])
     write("data/b.h5", tokens[19:])
     data = np.stack([tokens[:32].reshape(4, 8), np.ones((4, 8)), tokens[1:33].reshape(4, 8)], 1).astype(np.int64)
-    assert run_eval(*DATA, "data.max_length=9").metrics["loss"] == expected_loss(model, data)
+    assert run_eval(*DATA, "data.max_length=8").metrics["loss"] == expected_loss(model, data)
 
 
 def test_training_on_a_list_of_folders_sees_changed_files():
@@ -79,9 +87,7 @@ def changed(row, position, value):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (changed(1, 3, 0), "a.h5, example 1: attention_mask has a gap"),
-        (changed(0, 3, 999), "the labels are not the next tokens"),
-        (changed(1, 3, 2), "values other than 0 and 1"),
+        (changed(1, 3, 2), "a.h5, example 1: attention_mask holds values other than 0 and 1"),
         (changed(2, 11, 270), "outside the model's vocabulary of 270"),
         (shifted([20], 20), "exceed data.max_length=16"),
         (np.zeros((2, 5, 12), np.int32), "without use_vsl"),

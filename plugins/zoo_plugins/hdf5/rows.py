@@ -26,9 +26,9 @@ def token_rows(paths: Sequence[Path], length: int, vocab_size: int) -> Iterator[
                 for index, example in enumerate(values[:, order], first + 1):
                     yield _row(f"{path}, example {index}", *example, length=length, vocab_size=vocab_size)
                 continue
-            stream, width = np.concatenate([stream, values]), max(1, length - 1)
-            while len(stream) > width:
-                ids, labels, stream = stream[:width], stream[1 : width + 1], stream[width:]
+            stream = np.concatenate([stream, values])
+            while len(stream) > length:
+                ids, labels, stream = stream[:length], stream[1 : length + 1], stream[length:]
                 yield _row(str(path), ids, np.ones_like(ids), labels, length=length, vocab_size=vocab_size)
 
 
@@ -76,17 +76,9 @@ def _row(
     end = targets[-1] + 1 if len(targets) else 0
     if (mask[targets] != 1).any():
         raise ZooError(f"{place}: attention_mask holds values other than 0 and 1. Prepare the data again.")
-    if len(targets) < end or (ids[1:end] != labels[: max(0, end - 1)]).any():
-        raise ZooError(
-            f"{place}: attention_mask has a gap, or the labels are not the next tokens, and head=lm learns every "
-            "next token. For prompts and replies, use head=sft on their text."
-        )
-    tokens = np.append(ids[:1], labels[:end])
-    if not 0 <= tokens.min() <= tokens.max() < vocab_size:
+    used = np.concatenate([ids[:end], labels[targets]])
+    if ((used < 0) | (used >= vocab_size)).any():
         raise ZooError(f"{place}: a token lies outside the model's vocabulary of {vocab_size}. Use the data's model.")
-    if len(tokens) > length:
-        raise ZooError(
-            f"{place}: its {end} tokens and the last label exceed data.max_length={length}. "
-            f"Set that to {len(tokens)}, and model.max_positions to at least as much."
-        )
-    return place, {"text": tokens.astype(np.int32)}
+    if end > length:
+        raise ZooError(f"{place}: its {end} tokens exceed data.max_length={length}. Set that to {len(ids)}.")
+    return place, {"text": ids[:end].astype(np.int32), "next": np.where(mask, labels, -1)[:end].astype(np.int32)}

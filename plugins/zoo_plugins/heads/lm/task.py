@@ -25,6 +25,10 @@ class LanguageModelling(Task):
         self.config, self.setup, self.inherits = config, setup, setup.stored is not None
 
     def examples(self, table: Table, *, labelled: bool = True) -> Iterable[Example]:
+        """A source of ready ids may give each one's target as `next`, with -1 for none. Such rows are not cut."""
+        if isinstance(table.columns.get("next", [None])[0], np.ndarray):
+            pairs = enumerate(zip(table.columns["text"], table.columns["next"], strict=True))
+            return (Example(ids, target=targets, row=row) for row, (ids, targets) in pairs if (targets >= 0).any())
         cut = (
             Example(ids, row=row)
             for row, runs in enumerate(self._documents(table))
@@ -53,13 +57,15 @@ class LanguageModelling(Task):
     def batch(self, examples: Sequence[Example], random: np.random.Generator) -> Batch:
         # All tokens are wanted, even the last, which keeps the causal mask a plain triangle.
         tokens = Packed.of(examples)
-        sources = torch.from_numpy(np.delete(np.arange(len(tokens.ids)), tokens.lasts))
-        return Batch(tokens, {"sources": sources, "next": tokens.ids[sources + 1]}, {"lm": len(sources)})
+        rows = [np.append(example.ids[1:], -1) if example.target is None else example.target for example in examples]
+        following = torch.from_numpy(np.concatenate(rows, dtype=np.int64))
+        sources, sizes = (following >= 0).nonzero()[:, 0], torch.tensor([(row >= 0).sum() for row in rows])
+        return Batch(tokens, {"sources": sources, "next": following[sources], "sizes": sizes}, {"lm": len(sources)})
 
     def forward(self, readout: nn.Module, hidden: Tensor, batch: Batch) -> Outcome:
         assert isinstance(readout, VocabularyReadout)
         loss, each = readout.loss(hidden.index_select(0, batch.targets["sources"]), batch.targets["next"])
-        return Outcome({"lm": loss}, each.split((batch.tokens.lengths - 1).tolist()))
+        return Outcome({"lm": loss}, each.split(batch.targets["sizes"].tolist()))
 
     def metrics(self, losses: Mapping[str, float], examples: Sequence[Example], rows: Rows) -> dict[str, float]:
         return {"perplexity": perplexity(losses[self.config.name])}
