@@ -38,5 +38,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _usage(registry: Registry) -> str:
-    commands = "\n".join(f"  {entry.record.name:<10}{entry.description}" for entry in registry.entries(Command))
+    commands = "\n".join(f"  {entry.record.name:<15}{entry.description}" for entry in registry.entries(Command))
     return f"Usage: zoo COMMAND [ARGUMENTS]\n\nCommands:\n{commands}\n\n`zoo COMMAND --help` describes each one."

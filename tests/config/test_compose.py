@@ -116,3 +116,15 @@ def test_a_bad_recipe_is_named(content, message):
     Path("mine.yaml").write_bytes(content)
     with pytest.raises(ZooError, match=message):
         config("recipe=mine.yaml")
+
+
+def test_choosing_another_option_drops_the_recipes_keys_that_only_others_have(tmp_path):
+    recipe = (
+        "model: {name: gpt2-tiny, num_layers: 1}\noptimizer: {lr: 0.5, eps: 0.1}\ndata: {train: a.txt, max_length: 9}"
+    )
+    (tmp_path / "r.yaml").write_text(recipe)
+    composed = config("recipe=r.yaml", "optimizer=sgd", "data=synthetic", "model=gpt2")
+    assert (composed.optimizer.lr, composed.data.max_length, composed.model.num_layers) == (0.5, 9, 12)
+    (tmp_path / "r.yaml").write_text("optimizer: {momentun: 0.5}")
+    with pytest.raises(ZooError, match="momentun"):
+        config("recipe=r.yaml", "optimizer=sgd")

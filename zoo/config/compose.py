@@ -85,9 +85,10 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
 def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
     """Put the registry's entries into Hydra's store, and return the overrides as Hydra should see them."""
     files: dict[str, Path] = {}
-    named = []
+    named, chosen = [], {}
     for override in overrides:
         key, _, value = override.lstrip("+").partition("=")
+        chosen[key] = value
         if key == "recipe":
             options = []
             for option in value.split(",") if sweep else [value]:
@@ -99,7 +100,7 @@ def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> li
                 options.append(option)
             override = f"recipe={','.join(options)}"
         named.append(override)
-    fill_store(registry, files)
+    fill_store(registry, files, chosen)
     return prepare(named, registry, sweep=sweep)
 
 

@@ -9,13 +9,19 @@ from omegaconf import OmegaConf
 
 from zoo.config.environment import Expanded
 from zoo.config.precision import without_derived
-from zoo.config.run import GROUPS
+from zoo.config.run import GROUPS, PLUGIN_GROUPS
 from zoo.config.yaml_file import read_yaml
 from zoo.errors import ZooError
+from zoo.registry import Registry
 
 
-def read_recipe(path: Path, text_keys: Collection[str]) -> dict[str, Any]:
-    """The file as a Hydra config, with the options that it chooses in its defaults list."""
+def read_recipe(
+    path: Path, text_keys: Collection[str], chosen: Mapping[str, str], registry: Registry
+) -> dict[str, Any]:
+    """The file as a Hydra config, with the options that it chooses in its defaults list.
+
+    `chosen` are the options that the command line has picked, by group.
+    """
     written = read_yaml(path, text_keys)
     if not isinstance(written, dict):
         raise ZooError(f"The recipe {path} must hold `key: value` lines.")
@@ -28,8 +34,21 @@ def read_recipe(path: Path, text_keys: Collection[str]) -> dict[str, Any]:
         kernel = values.get("attention_kernel")
         values["precision"] = without_derived(section, str(kernel.get("name") if isinstance(kernel, dict) else kernel))
     options, recipe = split_options(values)
+    for group in chosen.keys() & PLUGIN_GROUPS.keys():
+        if isinstance(section := recipe.get(group), dict) and options.get(group) != chosen[group]:
+            # A model's keys are its sizes, which would undo the choice of another one.
+            superseded = (
+                section if group == "model" and group in options else _foreign_keys(group, chosen[group], registry)
+            )
+            recipe[group] = {key: value for key, value in section.items() if key not in superseded}
     defaults = [*recipe.pop("defaults", []), *({f"override /{group}": option} for group, option in options.items())]
     return {"defaults": defaults, **recipe}
+
+
+def _foreign_keys(group: str, option: str, registry: Registry) -> set[str]:
+    """Those that only the group's other options have."""
+    keys = {record.name: set(vars(record)) for record in registry.records(PLUGIN_GROUPS[group])}
+    return set().union(*keys.values()) - keys[option] if option in keys else set()
 
 
 def _nested(written: dict[Any, Any], path: Path) -> dict[str, Any]:

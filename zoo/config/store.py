@@ -38,8 +38,8 @@ class _Option(ConfigNode):
         return OmegaConf.create(self._values())
 
 
-def fill_store(registry: Registry, recipe_files: Mapping[str, Path]) -> None:
-    """`recipe_files` are the user's own recipes, by option name."""
+def fill_store(registry: Registry, recipe_files: Mapping[str, Path], chosen: Mapping[str, str]) -> None:
+    """`recipe_files` are the user's own recipes, by option name. `chosen` are the overrides' values, by key."""
     store = ConfigStore.instance()
     store.repo = _Uncopied(store.repo)
     folder = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
@@ -51,6 +51,6 @@ def fill_store(registry: Registry, recipe_files: Mapping[str, Path]) -> None:
     }
     recipes = {item.name: item.path for item in registry.records(Recipe)} | dict(recipe_files)
     as_text = text_keys(registry, lists=True)
-    groups["recipe"] = {name: partial(read_recipe, path, as_text) for name, path in recipes.items()}
+    groups["recipe"] = {name: partial(read_recipe, path, as_text, chosen, registry) for name, path in recipes.items()}
     for group, options in groups.items():
         store.repo[group] = {f"{name}.yaml": _Option(group, name, values) for name, values in options.items()}

@@ -19,6 +19,7 @@ from zoo.registry import Registry
 from zoo.run.evaluate import run_all
 from zoo.run.generate import Generator, joined
 from zoo.run.job import Job, prepare
+from zoo.run.launch import on_all_ranks
 from zoo.run.output import EMBEDDINGS, PREDICTIONS, Output, Result
 from zoo.run.progress import Report, progress
 
@@ -33,6 +34,7 @@ class Tally:
     truncated: int = 0
 
 
+@on_all_ranks
 def predict(config: RunConfig, registry: Registry, *, owns_process: bool = False) -> Result:
     output = Output(config, trains=False)
     job = prepare(config, registry, trains=False, owns_process=owns_process)
