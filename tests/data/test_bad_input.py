@@ -112,6 +112,7 @@ from pathlib import Path
 from zoo.config.recipes import read_recipe
 from zoo.data import Chat, DataFile, Tokenizer, format_of, limits, read_tables
 from zoo.errors import ZooError
+from zoo.registry import Registry
 
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
@@ -119,7 +120,7 @@ limits.TEMPLATE_SECONDS = 0.1
 for path in map(Path, sys.argv[1:]):
     try:
         if path.suffix == ".yaml":
-            read_recipe(path, ())
+            read_recipe(path, (), {}, Registry())
         elif path.suffix == ".jinja":
             tokenizer = Tokenizer(Tokenizer.of_bytes(causal=True).backend, {"chat_template": path.read_text()})
             Chat(tokenizer).render([], reply=True)

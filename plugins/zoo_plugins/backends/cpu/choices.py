@@ -32,14 +32,15 @@ _PRODUCTS = ("forward", "input_grad", "weight_grad")
 
 @dataclass(frozen=True)
 class Choices:
-    # The fp32 route for each product, and for the forward product of few rows.
+    # The fp32 route for each product, and for the forward product of one row and of a few.
     routes: dict[str, str]
+    one_row: str
     few_rows: str
     native_bf16: bool
 
     def products(self, dtype: torch.dtype) -> Products:
         fp32 = replace(Products(), **{name: getattr(_ROUTES[route], name) for name, route in self.routes.items()})
-        fp32 = with_few_rows(fp32, _FEW_ROW_ROUTES[self.few_rows])
+        fp32 = with_few_rows(with_few_rows(fp32, _FEW_ROW_ROUTES[self.few_rows]), _FEW_ROW_ROUTES[self.one_row], rows=1)
         if dtype == torch.float32:
             return fp32
         return Products() if dtype == torch.bfloat16 and self.native_bf16 else widened(fp32)
@@ -73,15 +74,19 @@ class Choices:
             fp32_seconds += seconds[routes[product]]
 
         # As in generation: weights that together overflow the cache, met by one row and by a small batch.
-        weights, inputs = torch.ones(12, _OUTPUTS, _INPUTS), [torch.ones(rows, _INPUTS) for rows in (1, 8)]
+        weights = torch.ones(12, _OUTPUTS, _INPUTS)
 
-        def sweep(forward: Forward) -> object:
-            return [forward(x, weight, None) for x in inputs for weight in weights]
+        def sweep(forward: Forward, x: torch.Tensor) -> object:
+            return [forward(x, weight, None) for weight in weights]
 
-        few = _best_times(
-            {name: partial(sweep, route) for name, route in _FEW_ROW_ROUTES.items() if name not in absent}
+        usable = {name: route for name, route in _FEW_ROW_ROUTES.items() if name not in absent}
+        one, few = (
+            _fastest(
+                _best_times({name: partial(sweep, route, torch.ones(rows, _INPUTS)) for name, route in usable.items()})
+            )
+            for rows in (1, 8)
         )
-        return cls(routes, _fastest(few), bf16_seconds * _MARGIN < fp32_seconds)
+        return cls(routes, one, few, bf16_seconds * _MARGIN < fp32_seconds)
 
 
 def _call(route: Products, product: str, dtype: torch.dtype) -> Callable[[], object]:
