@@ -16,7 +16,9 @@ _LOCATE = """
 import sys
 from zoo.checkpoint.sources import locate
 from zoo.registry import Registry
-print(locate(sys.argv[1], Registry.discover(), weights=True))
+folder = locate(sys.argv[1], Registry.discover(), weights=True)
+(folder / "model.safetensors").read_bytes()  # So that neither side is the first to wait for the disk.
+print(folder)
 """
 _PEER = """
 import sys, torch, transformers

@@ -34,7 +34,7 @@ class LazyTensor:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[], np.ndarray]
-    # Reads the rows from a start to a stop and no others, where the source can.
+    # Reads the rows from a start to a stop and no others, where the source can. Any thread may call it.
     rows: Rows | None = None
     # The block format that the values are decoded from, such as mx8-e4m3.
     encoding: str | None = None

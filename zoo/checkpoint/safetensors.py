@@ -1,7 +1,9 @@
 """One safetensors file, read and written a few rows at a time."""
 
 import json
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -9,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from zoo.checkpoint.lazy import LazyTensor, dtype_of
 from zoo.errors import ZooError
 
+_MAX_THREADS = 4
 # The format's codes, and numpy's names.
 _TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool"}
 _TYPES |= {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "C64": "complex64"}
@@ -42,9 +45,9 @@ def write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
     # Wide types come first, which keeps every tensor aligned.
     names = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    offset = 0
+    offset, starts = 0, {}
     for name in names:
-        tensor = tensors[name]
+        tensor, starts[name] = tensors[name], offset
         if tensor.dtype.name not in codes:
             raise ZooError(f"{name} has the type {tensor.dtype.name}, which safetensors lacks. Use another format.")
         header[name] = {
@@ -55,7 +58,16 @@ def write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
         offset += tensor.nbytes
     encoded = json.dumps(header).encode()
     encoded += b" " * (-len(encoded) % 8)
-    with path.open("wb") as file:
-        file.write(len(encoded).to_bytes(8, "little") + encoded)
-        for name in names:
+    path.write_bytes(len(encoded).to_bytes(8, "little") + encoded)
+
+    def write(name: str) -> None:
+        with path.open("r+b") as file:
+            file.seek(8 + len(encoded) + starts[name])
             tensors[name].write(file)
+
+    # Tensors that come a few rows at a time take little memory each, so several are under way at once.
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as threads:
+        list(threads.map(write, [name for name in names if tensors[name].rows]))
+    for name in names:
+        if not tensors[name].rows:
+            write(name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from threading import get_ident
 from typing import IO
 from zipfile import ZipFile, ZipInfo
 
@@ -31,14 +32,15 @@ def data_offset(archive: ZipFile, member: ZipInfo) -> int:
 
 def checked(tensor: LazyTensor, path: Path, member: ZipInfo, before: bytes = b"") -> LazyTensor:
     """A tensor that fills the rest of its member, whose checksum is tested whenever all rows are read in order."""
-    position, checksum = 0, 0
+    # By thread: the rows read so far, and their checksum.
+    progress: dict[int, tuple[int, int]] = {}
 
     def rows(start: int, stop: int) -> np.ndarray:
-        nonlocal position, checksum
+        position, checksum = progress.get(get_ident(), (0, 0))
         values = tensor.slice(start, stop)
         if start in (0, position):
             checksum = zlib.crc32(values.reshape(-1).view(np.uint8).data, checksum if start else zlib.crc32(before))
-            position = stop
+            progress[get_ident()] = stop, checksum
             if stop == tensor.shape[0] and checksum != member.CRC:
                 raise ZooError(f"{path} is damaged: {member.filename} fails its checksum. Fetch it again.")
         return values

@@ -136,6 +136,6 @@ def _with_product(
     return LazyTensor(weight.shape, _FLOAT, lambda: rows(0, weight.shape[0]), rows if weight.rows else None)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=8)
 def _factors(left: LazyTensor, right: LazyTensor) -> tuple[np.ndarray, np.ndarray]:
     return left.read().astype(np.float32), right.read().astype(np.float32)
