@@ -1,9 +1,11 @@
 import pytest
 import torch
+import transformers
 
 from conversions import IDS, convert, opened
-from support import FAMILIES, assert_close, reference
+from support import FAMILIES, assert_close, edit_json, reference
 from zoo import ZooError
+from zoo.cli import main
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 SPANS = [slice(0, 16), slice(0, 9), slice(11, 16), slice(0, 1)]
@@ -51,6 +53,14 @@ def test_onnxruntime_gives_the_same_logits_on_padded_batches(family, head):
     convert("reference", "a.onnx")
     onnx.checker.check_model("a.onnx")
     assert_runs_as("a.onnx", model)
+
+
+def test_a_head_that_the_graph_does_not_run_is_reported(capsys):
+    reference("bert", "pretraining")
+    edit_json("reference/config.json", architectures=["BertForMaskedLM"])
+    assert main(["convert", "reference", "a.onnx"]) == 0
+    assert "cls.seq_relationship.weight" in capsys.readouterr().err
+    assert_runs_as("a.onnx", transformers.BertForMaskedLM.from_pretrained("reference"))
 
 
 def test_large_weights_go_into_a_file_of_their_own(monkeypatch):

@@ -19,7 +19,7 @@ import zoo
 from conversions import IDS, assert_reads_as, convert, loaded, opened, run
 from support import FAMILIES, REGISTRY, assert_close, edit_json, reference
 from zoo import ZooError
-from zoo.api import Format, hookimpl, record
+from zoo.api import Command, Format, hookimpl, record
 from zoo.checkpoint import LazyTensor, mx8
 from zoo.cli import main
 from zoo.registry import Registry
@@ -44,7 +44,7 @@ def test_transformers_loads_shards_with_the_bits_of_its_own_cast(family):
     assert opened("out").files == opened("reference").files
 
 
-@pytest.mark.parametrize("format", ["torch", "npz", "cerebras", "gguf", "popart"])
+@pytest.mark.parametrize("format", ["hf", "torch", "npz", "cerebras", "gguf", "popart"])
 def test_every_readable_format_works_as_a_checkpoint(format):
     family, head = ("bert", "qa") if format == "popart" else ("gpt2", "lm")
     reference(family, head)
@@ -104,6 +104,10 @@ def test_a_third_partys_family_and_format_convert_like_built_ins():
     with pytest.raises(ZooError, match=r"not kept\. transformer\.ln_f\.bias: 32 of 32 values"):
         command.main(["reference", "out", "--to", "lossy", "--verify"], registry)
     assert not Path("out").exists()
+    # Under another seed, nothing of it is initialised afresh.
+    settings = ["checkpoint=a.pt", "seed=7", "out=again", f"data.train={support.write_rows()}", "train.max_steps=1"]
+    REGISTRY.get(Command, "train", "command").run([*settings, "optimizer=sgd", "optimizer.lr=1e-30"], registry)
+    run("diff", "reference", "again/model")
     command.main(["reference", "a.onnx"], registry)
     session = pytest.importorskip("onnxruntime").InferenceSession("a.onnx")
     (logits,) = session.run(None, {"input_ids": IDS.numpy(), "attention_mask": np.ones_like(IDS)})
@@ -147,6 +151,18 @@ def test_a_missing_tensor_is_named(name, capsys):
     assert f"lacks {name}" in capsys.readouterr().err
 
 
+def test_a_tie_survives_saving_converting_and_more_training():
+    reference("gpt2", "lm")
+    settings = [f"data.train={support.write_rows()}", "train.max_steps=1", "optimizer.weight_decay=0"]
+    support.run_train("checkpoint=reference", "out=first", *settings)
+    convert("first/model", "a.pt")
+    support.run_train("checkpoint=a.pt", "out=second", *settings)
+    before, after = loaded("first/model"), loaded("second/model")
+    assert after.lm_head.weight is after.transformer.wte.weight
+    # No text has the last token, so only the head's gradient can reach its row of the table.
+    assert not torch.equal(before.transformer.wte.weight[-1], after.transformer.wte.weight[-1])
+
+
 def test_a_tied_pair_that_differs_is_refused():
     reference("gpt2", "lm", tie_word_embeddings=False)
     edit_json("reference/config.json", tie_word_embeddings=True)
@@ -157,25 +173,27 @@ def test_a_tied_pair_that_differs_is_refused():
 def test_only_a_checkpoint_is_overwritten_and_never_the_source(capsys):
     reference("gpt2", "lm")
     Path("reference/notes.txt").write_text("mine")
-    Path("papers").mkdir()
-    Path("papers/thesis.txt").write_text("mine")
+    Path("papers/drafts").mkdir(parents=True)
+    Path("papers/model.pt").write_text("mine")
     Path("link").symlink_to("reference")
     assert main(["convert", "reference", "out"]) == 0
     assert "Left behind: other files: notes.txt." in capsys.readouterr().err
     before = contents(".")
     for arguments, message in (
         (["reference", "out"], "add --overwrite"),
-        (["reference", "papers", "--overwrite"], "other things than a checkpoint"),
+        (["reference", "papers", "--overwrite"], "more than a checkpoint: drafts"),
         (["reference", "link", "--overwrite"], "would change the source"),
         (["reference", WEIGHTS, "--overwrite"], "would change the source"),
         ([WEIGHTS, "reference", "--overwrite"], "would change the source"),
-        ([WEIGHTS, "reference/config.json", "--overwrite"], "other things than a checkpoint"),
+        ([WEIGHTS, "reference/config.json", "--overwrite"], "is not a checkpoint"),
         (["reference", "out", "--overwrite", "--to", "npz", "--dtype", "bf16"], "numpy lacks"),
     ):
         with pytest.raises(ZooError, match=message):
             convert(*arguments)
     assert contents(".") == before
+    Path("out/README.md").write_text("mine")
     convert("reference", "out", "--overwrite", "--to", "npz")
+    assert Path("out/README.md").read_text() == "mine"
     assert not Path("out/model.safetensors").exists()
 
 

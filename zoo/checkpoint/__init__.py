@@ -21,7 +21,7 @@ from zoo.checkpoint.keys import FoldedBias, Key, KeyTable
 from zoo.checkpoint.lazy import Checkpoint, LazyTensor, dtype_of
 from zoo.checkpoint.match import match as match_tensors
 from zoo.checkpoint.mx8 import is_compressed
-from zoo.checkpoint.safetensors import read_tensors, write_tensors
+from zoo.checkpoint.safetensors import read_metadata, read_tensors, write_tensors
 from zoo.checkpoint.sources import Reading
 
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "parsing",
     "read_companions",
     "read_json",
+    "read_metadata",
     "read_settings",
     "read_tensors",
     "read_text",

@@ -40,7 +40,8 @@ def fetch(hub_id: str, formats: Sequence[Format]) -> Path:
             "is neither a folder nor a model on the hub. Check the spelling; a private model needs `hf auth login`"
         )
     except Exception as error:  # The client passes on the errors of its HTTP library, which differs by release.
-        problem = f"is not a folder, is not cached, and could not be fetched from the hub ({str(error)[:200]})"
+        cause = str(error).partition("\n")[0][:100] or type(error).__name__
+        problem = f"is not a folder, is not cached, and could not be fetched ({cause}). Check the name and the network"
     if cached is None:
         raise ZooError(f"{hub_id!r} {problem}.")
     if not constants.HF_HUB_OFFLINE:

@@ -39,12 +39,18 @@ def read_tensors(path: Path) -> dict[str, LazyTensor]:
     return tensors
 
 
-def write_tensors(tensors: Mapping[str, LazyTensor], path: Path) -> None:
+def read_metadata(path: Path) -> dict[str, str]:
+    """Of a file that `read_tensors` has accepted."""
+    with safe_open(path, "numpy") as file:
+        return file.metadata() or {}
+
+
+def write_tensors(tensors: Mapping[str, LazyTensor], path: Path, **metadata: str) -> None:
     """The library's writer needs every tensor in memory at once."""
     codes = {name: code for code, name in _TYPES.items()}
     # Wide types come first, which keeps every tensor aligned.
     names = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
     offset, starts = 0, {}
     for name in names:
         tensor, starts[name] = tensors[name], offset

@@ -43,7 +43,7 @@ class Reading:
             best = max(reader.priority for reader in readers)
             name, *others = sorted({reader.name for reader in readers if reader.priority == best})
             if others:
-                raise ZooError(f"{source} holds several checkpoints ({listed([name, *others])}). Move all but one out.")
+                raise ZooError(f"{source} holds several checkpoints ({listed([name, *others])}). Give the file of one.")
             return self.registry.get(Format, name, "format"), path
         names = listed((entry.record.name for entry in entries if entry.record.readable), limit=20)
         inner = f" Did you mean {path / 'model'}?" if (path / "model").is_dir() else ""

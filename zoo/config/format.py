@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -37,6 +38,10 @@ class Format(Record, ABC):
     @abstractmethod
     def write(self, checkpoint: Checkpoint, path: Path) -> None:
         """Create `path`. The caller makes the write atomic."""
+
+    def owns(self, name: str) -> bool:
+        """Whether a file of this name in a folder is this format's, and so goes when the checkpoint is replaced."""
+        return any(fnmatchcase(name, glob) for glob in self.hub_files)
 
     def select(self, checkpoint: Checkpoint) -> Checkpoint:
         """The part of an open checkpoint that this format stores."""

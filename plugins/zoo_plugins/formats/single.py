@@ -52,6 +52,9 @@ class FileFormat(Format):
             write_beside(checkpoint, path)
             self._module("writer").write(checkpoint, path / self.file_names[0], self, None)
 
+    def owns(self, name: str) -> bool:
+        return name.removesuffix("_data") in (*self.file_names, *self.side_files) or super().owns(name)
+
     def _candidates(self, path: Path) -> list[Path]:
         if not path.is_dir():
             return [path] if path.suffix in self.suffixes or path.name in self.file_names else []

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo.checkpoint import Checkpoint, Reading
-from zoo.checkpoint.atomic import atomically, recover
+from zoo.checkpoint.atomic import atomically
 from zoo.checkpoint.files import printable
 from zoo.checkpoint.sources import NATIVE_FORMAT
 from zoo.config.format import Format
@@ -18,6 +19,7 @@ from zoo.config.validate import parse
 from zoo.errors import ZooError, listed
 from zoo.registry import Registry
 from zoo_tools.checkpoints.complete import check_complete
+from zoo_tools.checkpoints.destination import check_apart, claim
 from zoo_tools.checkpoints.dtypes import SPELLINGS, with_dtype
 from zoo_tools.checkpoints.verify import verify
 
@@ -30,12 +32,11 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
     writer = _writer(options, dtype, registry)
     if options.verify and not writer.readable:
         raise ZooError(f"zoo does not read {writer.name}, so it cannot verify it. Leave --verify out.")
-    recover(destination)
-    _check_existing(destination, options.overwrite, registry)
+    kept = claim(destination, options.overwrite, registry.records(Format))
 
     reading = Reading(registry, options.config, options.base)
     source = reading.open(options.source)
-    _check_apart(destination, [*reading.opened, *([options.config] if options.config else [])])
+    check_apart(destination, [*reading.opened, *([options.config] if options.config else [])])
     checkpoint = _understood(_without(writer.select(source), options.drop), reading)
     encodings = sorted({tensor.encoding for tensor in checkpoint.tensors.values() if tensor.encoding})
     if encodings and not dtype:
@@ -50,6 +51,8 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
         writer.write(checkpoint, staged)
         if options.verify:
             verify(checkpoint, writer, staged, Reading(registry, base=options.base))
+        for path in kept:
+            shutil.copy2(path, staged / path.name, follow_symlinks=False)
     for note in checkpoint.left_behind:
         log.info(printable(f"Left behind: {note}."))
     print(f"Wrote {options.destination} ({writer.name}{', verified' if options.verify else ''}).")
@@ -92,22 +95,6 @@ def _bytes(size: str) -> int:
     if not found:
         raise ZooError(f"--shard-size {size} is not a size. Write it like 2GB or 500MiB.")
     return int(float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
-
-
-def _check_existing(destination: Path, overwrite: bool, registry: Registry) -> None:
-    if destination.exists() and not overwrite:
-        raise ZooError(f"{destination} exists. Choose another destination, or add --overwrite.")
-    in_use = any(destination.iterdir()) if destination.is_dir() else destination.exists() and destination.stat().st_size
-    if in_use and not any(format.matches(destination) for format in registry.records(Format)):
-        raise ZooError(f"{destination} holds other things than a checkpoint. Choose another destination.")
-
-
-def _check_apart(destination: Path, sources: Sequence[Path]) -> None:
-    for source in sources:
-        places = {source.resolve(), source.parent.resolve() / source.name}
-        within = destination.exists() and any(map(destination.is_relative_to, places))
-        if within or any(place.is_relative_to(destination) for place in places):
-            raise ZooError(f"Writing {destination} would change the source, {source}. Choose another destination.")
 
 
 def _without(checkpoint: Checkpoint, globs: Sequence[str]) -> Checkpoint:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -66,9 +67,13 @@ def _describe(checkpoint: Checkpoint, reading: Reading) -> dict[str, Any]:
         "left_behind": list(checkpoint.left_behind),
         "tensors": [
             {"name": name, "dtype": tensor.encoding or tensor.dtype.name, "shape": list(tensor.shape)}
-            for tensor, name in owners.items()
+            for tensor, name in sorted(owners.items(), key=lambda item: _in_counting_order(item[1]))
         ],
     }
+
+
+def _in_counting_order(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), name)
 
 
 def _head(checkpoint: Checkpoint, architecture: Architecture | None, registry: Registry) -> str | None:

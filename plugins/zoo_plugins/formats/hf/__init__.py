@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # transformers would misread mx8 tensors, so they go where it does not look.
 PLAIN, COMPRESSED = "model", "model.mx8"
+SUFFIX = ".safetensors"
 
 
 def weights_in(path: Path) -> Path | None:
@@ -25,6 +26,7 @@ def weights_in(path: Path) -> Path | None:
 @record
 class HuggingFace(Format):
     priority = 1
+    suffixes = (SUFFIX,)
     hub_files = tuple(f"{stem}{end}" for stem in (PLAIN, COMPRESSED) for end in (".safetensors*", "-*.safetensors"))
 
     # The most bytes in a file, unless one tensor has more.
@@ -39,9 +41,9 @@ class HuggingFace(Format):
         return read(path, reading)
 
     def write(self, checkpoint: Checkpoint, path: Path) -> None:
-        from zoo_plugins.formats.hf.folder import write
+        from zoo_plugins.formats.hf.folder import write_file, write_folder
 
-        write(checkpoint, path, self.shard_size)
+        (write_file if path.suffix == SUFFIX else write_folder)(checkpoint, path, self.shard_size)
 
 
 @hookimpl

@@ -1,7 +1,8 @@
-"""Reads and writes the folder, one tensor at a time."""
+"""Reads and writes the folder, or a lone safetensors file, one tensor at a time."""
 
 from pathlib import Path
 
+from zoo.api import ZooError
 from zoo.checkpoint import (
     Checkpoint,
     LazyTensor,
@@ -9,11 +10,12 @@ from zoo.checkpoint import (
     inside,
     is_compressed,
     json_text,
+    read_metadata,
     read_tensors,
     write_tensors,
 )
-from zoo_plugins.formats.common import beside, read_shards, strays, unwrapped, write_beside
-from zoo_plugins.formats.hf import COMPRESSED, PLAIN, weights_in
+from zoo_plugins.formats.common import bundle, carried, read_shards, strays, unwrapped, write_beside
+from zoo_plugins.formats.hf import COMPRESSED, PLAIN, SUFFIX, weights_in
 
 
 def read(path: Path, reading: Reading) -> Checkpoint:
@@ -21,11 +23,19 @@ def read(path: Path, reading: Reading) -> Checkpoint:
     assert weights is not None
     weights = inside(path, weights.name) if path.is_dir() else weights
     tensors = read_shards(weights, read_tensors) if weights.suffix == ".json" else read_tensors(weights)
-    config, files = beside(weights.parent, reading)
+    config, files = carried(
+        read_metadata(path).get("zoo") if path.suffix == SUFFIX and path.is_file() else None, weights, reading
+    )
     return Checkpoint(config, unwrapped(tensors), files, strays(path, weights))
 
 
-def write(checkpoint: Checkpoint, folder: Path, shard_size: int | None) -> None:
+def write_file(checkpoint: Checkpoint, path: Path, shard_size: int | None) -> None:
+    if shard_size:
+        raise ZooError("Shards need a folder. Give one as the destination, or leave --shard-size out.")
+    write_tensors(checkpoint.tensors, path, zoo=bundle(checkpoint))
+
+
+def write_folder(checkpoint: Checkpoint, folder: Path, shard_size: int | None) -> None:
     write_beside(checkpoint, folder)
     stem = COMPRESSED if is_compressed(checkpoint) else PLAIN
     shards: list[dict[str, LazyTensor]] = [{}]

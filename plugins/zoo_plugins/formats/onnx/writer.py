@@ -1,6 +1,7 @@
 """Traces the model without its weights, then streams those into the file."""
 
 import io
+import logging
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from zoo.checkpoint import Checkpoint, LazyTensor, match_tensors
 from zoo_plugins.formats.onnx import Onnx
 from zoo_plugins.formats.onnx.padded import INPUTS, OUTPUTS, Padded
 from zoo_plugins.formats.protobuf import write_model
+
+log = logging.getLogger("zoo.onnx")
 
 _OPSET = 17
 # What the graph's names of parameters start with.
@@ -29,10 +32,8 @@ def write(checkpoint: Checkpoint, path: Path, options: Onnx, bundle: str | None)
     shapes = {name: tuple(parameter.shape) for name, parameter in padded.model.named_parameters()}
     found = match_tensors(architecture.keys, checkpoint.tensors, shapes, same_head=True)
     if found.left_behind:
-        raise ZooError(
-            f"The graph of a {architecture.model.architectures[architecture.output.kind]} has no use for "
-            f"{listed(found.left_behind)}. --drop leaves tensors out."
-        )
+        declared = architecture.model.architectures[architecture.output.kind]
+        log.warning(f"Left behind: heads that a {declared} does not run: {listed(found.left_behind)}.")
     model = _traced(padded)
     graph, weights = model.graph, dict[str, LazyTensor]()
     used = {name for node in graph.node for name in node.input}
