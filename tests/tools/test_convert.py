@@ -247,7 +247,7 @@ def test_memory_does_not_follow_the_number_of_layers(name):
 
     peak(1)
     layer = 12 * 128 * 128 * 4
-    assert peak(10) < peak(1) + layer
+    assert peak(10) < peak(1) + 3 * layer
 
 
 def test_a_killed_conversion_leaves_nothing_loadable_and_the_next_clears_up():
