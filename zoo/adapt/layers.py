@@ -98,14 +98,15 @@ class LinearAdapter(nn.ModuleList):
 
 
 class _PlusLowRank(torch.autograd.Function):
-    """y + x aᵀ bᵀ."""
+    """Adds x aᵀ bᵀ to y."""
 
     @staticmethod
     def forward(ctx: Any, y: Tensor, x: Tensor, a: Tensor, b: Tensor, products: Products) -> Tensor:
         narrow = products.forward(x, a, None)
         ctx.products = products
         ctx.save_for_backward(x, narrow, a, b)
-        return products.forward(narrow, b, None).add_(y)
+        ctx.mark_dirty(y)
+        return products.add_forward_(y, narrow, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -21,6 +21,10 @@ class Products:
     input_grad: Callable[[Tensor, Tensor], Tensor] = torch.mm  # grad, weight
     weight_grad: Callable[[Tensor, Tensor], Tensor] = _weight_grad  # grad, x
 
+    def add_forward_(self, y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        """torch's own product can sum into its result, which saves a pass over it."""
+        return y.addmm_(x, weight.T) if self.forward is functional.linear else y.add_(self.forward(x, weight, None))
+
 
 class Linear(nn.Module):
     """[T, in] -> [T, out], computed and returned in the weight's type.

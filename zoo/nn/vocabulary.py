@@ -134,7 +134,7 @@ class _CrossEntropy(torch.autograd.Function):
             logits = products.forward(rows, table, bias)
             if term:
                 narrow, wide = term[0][chunk].to(table.dtype), term[1].to(table.dtype)
-                logits += products.forward(narrow, wide, None)
+                products.add_forward_(logits, narrow, wide)
             losses += _losses_(logits, wanted, leave_gradient=training)
             if term_grads:
                 term_grads[0][chunk] = products.input_grad(logits, wide)
