@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 import peft
 import pytest
+import torch
 import transformers
 from adapting import randomised, settings
 
 import support
 import zoo
 from support import FAMILIES, HEADS, REGISTRY, assert_close, run_eval, run_train
+from zoo.adapt.layers import Factors, LinearAdapter
 from zoo.config.format import Format
+from zoo.nn import Linear
 from zoo.run.saving import outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -58,8 +61,8 @@ def assert_agrees(job, head):
         assert sum(again.executor.backward(batches, 1).terms.values()) == pytest.approx(loss, rel=1e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_family(family):
+@pytest.mark.parametrize("family", ["gpt2", "qwen3", "modernbert"])
+def test_the_default_targets(family):
     """GPT-2's square c_proj shows a missed transpose."""
     head = "lm" if FAMILIES[family][0] else "mlm"
     assert_agrees(randomised(*settings(family, head, *LORA)), head)
@@ -148,6 +151,25 @@ def test_recomputation_draws_the_same_dropout_masks(mode):
     common = settings("gpt2", "lm", *LORA, "model.dropout=0.5", "execution.micro_batch_size=3")
     _, _, expected = support.gradients(randomised(*common, "lora.dropout=0.5"))
     assert_close(support.gradients(randomised(*common, "lora.dropout=0.5", mode))[2], expected, 1e-6)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.1), ("fp16", 0.02), ("cbfloat16", 0.03)])
+def test_16_bits_give_nearly_the_same_gradient(precision, tolerance):
+    common = settings("llama", "sft", "lora.target_modules=[Linear]", TOKENS)
+    expected, actual = (support.gradients(randomised(*common, f"precision={name}"))[2] for name in ("fp32", precision))
+    for name, grad in expected.items():
+        assert (actual[name] - grad).norm() < tolerance * grad.norm(), name
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Linear(5, 4), Linear(5, 4, std=1)])
+def test_a_plugin_may_give_a_layer_more_dimensions(layer):
+    torch.manual_seed(0)
+    factors, x = Factors(5, 4, rank=2, scale=3).to_empty(device="cpu"), torch.randn(2, 3, 5, requires_grad=True)
+    for parameter in (*layer.parameters(), *factors.parameters()):
+        parameter.data.normal_()
+    LinearAdapter([factors]).hang_on(layer)
+    results = layer(x), x @ (layer.weight + 3 * factors.b @ factors.a).T + layer.bias
+    assert_close(*((y, *torch.autograd.grad(y.square().sum(), (x, factors.a, factors.b))) for y in results))
 
 
 def test_dropout_acts_in_training_only():

@@ -23,7 +23,6 @@ class Compressed(Buffer):
         self._runs: list[tuple[range, str | None, Buffer]] = []
         for format, rows in groupby(formats):
             span = range(start, start := start + len(list(rows)))
-            # A row is its codes, and then its scales.
             row = (width + -(-width // mx8.BLOCK), torch.uint8) if format else (width, dtype)
             self._runs.append((span, format, store.buffer((len(span), row[0]), row[1])))
 
@@ -47,38 +46,37 @@ class Compressed(Buffer):
             if start < stop:
                 part = tensor[start - given.start : stop - given.start]
                 if format:
-                    packed = np.concatenate(mx8.encode(self._backend.to_host(part).numpy(), format), 1)
-                    part = self._backend.to_device(torch.from_numpy(packed))
-                buffer.write(
-                    part if format else part.to(self.dtype, copy=True), slice(start - span.start, stop - span.start)
-                )
+                    part = self._backend.to_device(_encode(self._backend.to_host(part), format))
+                else:
+                    part = part.to(self.dtype, copy=True)  # A view would keep all of the tensor alive.
+                buffer.write(part, slice(start - span.start, stop - span.start))
 
 
 def quantised(values: np.ndarray, sizes: Sequence[int], formats: Sequence[str | None]) -> np.ndarray:
     """What the layers compute with, of a matrix whose parts have these numbers of rows and these formats."""
-    parts = []
-    for part, format in zip(np.split(values, np.cumsum(sizes)[:-1]), formats, strict=True):
-        parts.append(_decoded(part, format) if format else part)
-    return np.concatenate(parts)
-
-
-def _decoded(values: np.ndarray, format: str) -> np.ndarray:
-    result = torch.empty(values.shape)
-    _decode(torch.from_numpy(np.concatenate(mx8.encode(values, format), 1)), format, result)
+    result = torch.tensor(values)
+    for part, format in zip(result.split(list(sizes)), formats, strict=True):
+        if format:
+            _decode(_encode(part, format), format, part)
     return result.numpy()
 
 
+def _encode(values: Tensor, format: str) -> Tensor:
+    """A row becomes its codes, and then its scales."""
+    return torch.from_numpy(np.concatenate(mx8.encode(values.numpy(), format), 1))
+
+
 def _decode(packed: Tensor, format: str, into: Tensor) -> None:
-    """`mx8.decode` without a lookup: shifted into place, a code is the fp16 number that is a power of two smaller."""
+    """`mx8.decode` without a lookup: shifted into place, a code is an fp16 number, off by a power of two."""
     width, exponent_bits = into.shape[1], 4 if format == "mx8-e4m3" else 3
-    shift, exact = 3 + exponent_bits, torch.bfloat16 if into.dtype == torch.bfloat16 else torch.float32
+    shift, whole = 3 + exponent_bits, width // mx8.BLOCK
     factors = torch.from_numpy(mx8.SCALES).to(into.device) * 2.0 ** (16 - 2 ** (exponent_bits - 1))
-    scales, whole = factors.to(exact)[packed[:, width:].int()], width // mx8.BLOCK
+    scales = factors[packed[:, width:].int()]
     rows = max(1, _SLICE_VALUES // width if into.is_cpu else len(into))
     for codes, scale, target in zip(*(x.split(rows) for x in (packed[:, :width], scales, into)), strict=True):
         # Widening repeats the sign bit, and the mask keeps its topmost copy.
         bits = codes.view(torch.int8).short().mul_(1 << shift).bitwise_and_(-0x8000 | 0x7F << shift)
-        values = bits.view(torch.float16).to(exact)
+        values = bits.view(torch.float16).float()
         values[:, : whole * mx8.BLOCK].unflatten(1, (whole, mx8.BLOCK)).mul_(scale[:, :whole, None])
         values[:, whole * mx8.BLOCK :].mul_(scale[:, -1:])
         target.copy_(values)

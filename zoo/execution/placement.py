@@ -85,7 +85,9 @@ class Placement:
         for weight in self.weights.values():
             parameter = weight.parameter
             weight.sliced, weight.split = slices and parameter in tables, division.splits.get(parameter)
-            if not (weight.trains or parameter in compressed or runtime.dtype == torch.float32):
+            # Inference keeps a table that is only looked up as it is, since rounding it would gain no speed.
+            gains = runtime.dtype != torch.float32 and (optimizer or len(model.stages) in weight.stages)
+            if gains and not (weight.trains or parameter in compressed):
                 weight.centred_in = tables.get(parameter, ())
             weight.partners = [ranks.tensor] if parameter in division.partial else []
             self._place(weight, runtime.dtype if parameter in lowered or weight.centred_in else torch.float32)

@@ -1,10 +1,9 @@
 """A trained model as checkpoints: the model itself, and after LoRA its adapter."""
 
-import weakref
+import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from zoo.adapt.stored import adapter_of, base_of
 from zoo.checkpoint import Architecture, Checkpoint, LazyTensor, Reading, json_text, manifest
@@ -76,9 +75,8 @@ def _base_name(job: Job) -> str | None:
         return None
     if not (path := Path(name).expanduser()).exists():
         return {model.name: model.pretrained for model in job.registry.records(ModelConfig)}.get(name) or name
-    return (
-        str(path.resolve()) if path.is_dir() and Reading(job.registry).detect(name)[0].name == NATIVE_FORMAT else None
-    )
+    is_native = path.is_dir() and Reading(job.registry).detect(name)[0].name == NATIVE_FORMAT
+    return str(path.resolve()) if is_native else None
 
 
 @dataclass(frozen=True)
@@ -91,8 +89,7 @@ class _OnBase(Reading):
 
 def _merged(job: Job, base: Checkpoint, adapter: Checkpoint) -> Checkpoint:
     """What the format's own reader makes of the two, so that `model` and `adapter` cannot disagree."""
-    format, scratch = job.registry.get(Format, _ADAPTER_FORMAT, "format"), TemporaryDirectory(prefix="zoo-adapter-")
-    weakref.finalize(job.executor, scratch.cleanup)
-    format.write(adapter, Path(scratch.name, "adapter"))
-    merged = format.read(Path(scratch.name, "adapter"), _OnBase(job.registry, frozen=base))
-    return replace(merged, adapter=None)
+    format, folder = job.registry.get(Format, _ADAPTER_FORMAT, "format"), job.temporary / "adapter"
+    shutil.rmtree(folder, ignore_errors=True)
+    format.write(adapter, folder)
+    return replace(format.read(folder, _OnBase(job.registry, frozen=base)), adapter=None)
