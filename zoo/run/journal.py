@@ -1,5 +1,6 @@
-"""A training run's rows: in metrics.jsonl, in memory, and in TensorBoard if that is installed."""
+"""A training run's rows: in metrics.jsonl, in memory, and in TensorBoard's format if that is installed."""
 
+import time
 from collections.abc import Sequence
 from importlib.util import find_spec
 
@@ -11,25 +12,28 @@ class Journal:
     """`rows` are those that metrics.jsonl already has."""
 
     def __init__(self, output: Output, rows: Sequence[Row]) -> None:
-        self._output, self._board = output, None
-        self.rows = list(rows)
-        if find_spec("tensorboard"):
-            from torch.utils.tensorboard import SummaryWriter
-
-            self._board = SummaryWriter(output.path / TENSORBOARD, filename_suffix=".zoo")
-        for row in rows:
-            self._plot(row)
+        self._output, self.rows = output, list(rows)
+        name = f"events.out.tfevents.{int(time.time())}.zoo"
+        self._events = output.path / TENSORBOARD / name if find_spec("tensorboard") else None
+        self._plot(rows)
 
     def add(self, row: Row) -> None:
         self._output.log(row)
         self.rows.append(row)
-        self._plot(row)
+        self._plot([row])
 
-    def close(self) -> None:
-        if self._board is not None:
-            self._board.close()
+    def _plot(self, rows: Sequence[Row]) -> None:
+        """TensorBoard's own writer has a thread, which would meet a full disk with a traceback."""
+        if self._events is None:
+            return
+        from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
+        from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignore[import-untyped]
 
-    def _plot(self, row: Row) -> None:
-        if self._board is not None:
-            for name, value in scalars(row).items():
-                self._board.add_scalar(name, value, row["step"])
+        self._events.parent.mkdir(exist_ok=True)
+        with self._events.open("ab") as file:
+            events = [] if file.tell() else [Event(wall_time=time.time(), file_version="brain.Event:2")]
+            for row in rows:
+                values = [{"tag": name, "simple_value": value} for name, value in scalars(row).items()]
+                events.append(Event(wall_time=time.time(), step=row["step"], summary={"value": values}))
+            for event in events:
+                RecordWriter(file).write(event.SerializeToString())

@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -60,8 +60,9 @@ def _complete(course: Course, state: State | None, output: Output, registry: Reg
     if config.train.best_metric and course.held_out:
         best = Best(job, course.held_out, checkpoints, write_model)
     output.begin(config, rows)
+    journal = Journal(output, rows)
 
-    with deferred_signals() as signals, closing(Journal(output, rows)) as journal:
+    with deferred_signals() as signals:
         loop = Loop(course, at, checkpoints, journal, best, signals)
         with _losing_nothing(loop):
             loop.run()
