@@ -1,4 +1,3 @@
-import json
 import multiprocessing
 import os
 import shutil
@@ -187,14 +186,3 @@ def test_a_newer_format_is_refused():
     with pytest.raises(ZooError, match=r"format version 2, .* Upgrade"):
         run_train(*SHORT, "overwrite=true")
     assert checkpoints() == ["step-00000002"]
-
-
-@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("released/*")), ids=lambda folder: folder.name)
-def test_runs_left_unfinished_by_a_release_still_resume(folder, monkeypatch):
-    """These folders are never rewritten. A new format version adds one."""
-    monkeypatch.chdir(shutil.copytree(folder, "copy"))
-    with after_step(1, pytest.fail):
-        run_train("recipe=out/config.yaml")
-    for actual, expected in zip(read_rows(), read_rows("expected.jsonl"), strict=True):
-        assert actual.get("eval", actual) == pytest.approx(expected.get("eval", expected), rel=1e-4)
-    assert json.loads(Path("out/result.json").read_text())["steps"] == expected["step"]

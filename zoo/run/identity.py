@@ -104,5 +104,6 @@ def _fingerprint(checkpoint: Checkpoint) -> str:
         if tensor.shape and tensor.size:
             count = -(-_SAMPLED_VALUES * tensor.shape[0] // tensor.size)
             start = max(0, (tensor.shape[0] - count) // 2)
-            digest.update(tensor.slice(start, min(start + count, tensor.shape[0])).astype("<f4").tobytes())
+            rows = tensor.slice(start, min(start + count, tensor.shape[0]))
+            digest.update(rows.flat[:_SAMPLED_VALUES].astype("<f4").tobytes())
     return digest.hexdigest()[:32]

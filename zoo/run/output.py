@@ -22,7 +22,7 @@ from zoo.run.failures import explained
 from zoo.run.job import Job
 
 _MARK = "# Written by zoo."
-_CONFIG, METRICS, _RESULT, _REPORT = "config.yaml", "metrics.jsonl", "result.json", "report.html"
+CONFIG, METRICS, _RESULT, _REPORT = "config.yaml", "metrics.jsonl", "result.json", "report.html"
 PREDICTIONS, EMBEDDINGS, TENSORBOARD = "predictions.jsonl", "embeddings.safetensors", "tensorboard"
 # What a run leaves once it is over.
 _FINAL = (_RESULT, PREDICTIONS, EMBEDDINGS, _REPORT)
@@ -74,7 +74,7 @@ class Output:
         for path in (*(self.path / name for name in _FINAL), *self.path.glob(f"{TENSORBOARD}/events.out.*.zoo")):
             path.unlink(missing_ok=True)
         heading = f"{_MARK} To repeat the run, give this file as recipe= with a new out=."
-        _write(self.path / _CONFIG, f"{heading}\n{recipe_text(values)}")
+        _write(self.path / CONFIG, f"{heading}\n{recipe_text(values)}")
         (self.path / METRICS).unlink(missing_ok=True)
         if rows:
             self.log(*rows)
@@ -145,11 +145,11 @@ class Output:
             raise ZooError(f"{self.path} holds a finished run. Choose another out=, or set overwrite=true.")
 
     def _check_ownership(self) -> None:
-        if self._present(_CONFIG) and (self.path / _CONFIG).read_bytes().startswith(_MARK.encode()):
+        if self._present(CONFIG) and (self.path / CONFIG).read_bytes().startswith(_MARK.encode()):
             written = (self.path / _WRITTEN).read_text(encoding="utf-8").split("\n") if self._present(_WRITTEN) else []
             foreign = [name for name in _model_files(self.path) if name not in written]
         else:
-            foreign = self._present(_CONFIG, METRICS, FOLDER, *_MODELS, *_FINAL)
+            foreign = self._present(CONFIG, METRICS, FOLDER, *_MODELS, *_FINAL)
         if foreign:
             raise ZooError(
                 f"{self.path} holds {listed(foreign)}, which zoo did not write. Move that, or choose another out=."

@@ -18,7 +18,7 @@ from zoo.run.job import Job, prepare
 from zoo.run.journal import Journal
 from zoo.run.launch import on_all_ranks
 from zoo.run.loop import Course, Loop
-from zoo.run.output import Output, Result
+from zoo.run.output import CONFIG, Output, Result
 from zoo.run.progress import progress
 from zoo.run.report import page
 from zoo.run.saving import outputs
@@ -97,10 +97,8 @@ def _losing_nothing(loop: Loop) -> Iterator[None]:
         yield
     except Stopped:
         loop.save()
-        log.warning(
-            f"Stopped and saved after step {loop.at.step} of {loop.course.total}. "
-            f"To continue, run the same command with {shlex.quote(f'out={job.config.out}')}."
-        )
+        recipe = shlex.quote(f"recipe={Path(job.config.out, CONFIG)}")
+        log.warning(f"Saved after step {loop.at.step} of {loop.course.total}. To continue: zoo train {recipe}")
         job.ranks.world.exchange(None)  # The first rank to leave ends the others.
         raise
     except Exception:
