@@ -41,5 +41,5 @@ def checkpoints(out="out"):
 
 def outcome(out="out"):
     """What must not depend on interruptions."""
-    paths = [Path(out, "metrics.jsonl"), *Path(out).glob("model/*"), *Path(out).glob("adapter/*")]
-    return {path.relative_to(out): path.read_bytes() for path in paths}
+    paths = [Path(out, "metrics.jsonl"), *Path(out, "model").rglob("*"), *Path(out, "adapter").rglob("*")]
+    return {path.relative_to(out): path.read_bytes() for path in paths if path.is_file()}

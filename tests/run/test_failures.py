@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+from functools import cache
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -11,6 +12,7 @@ import pytest
 import torch
 from stopping import after_step, checkpoints, crash_at, outcome
 
+import support
 from support import run_train
 from zoo.errors import ZooError
 from zoo.execution.executor import Executor, Gradient
@@ -18,6 +20,13 @@ from zoo.execution.executor import Executor, Gradient
 RUN = "model=gpt2-tiny", "model.num_layers=1", "head=lm", "data=synthetic", "data.max_length=8"
 RUN += "data.train_rows=8", "data.eval_rows=4", "train.batch_size=2", "train.max_steps=5", "train.save_every=2"
 BOTH = ["step-00000002", "step-00000004"]
+COMPOSED = cache(support.config)
+
+
+@pytest.fixture(autouse=True)
+def composed_once(monkeypatch):
+    """Composing a config takes longer than these runs."""
+    monkeypatch.setattr(support, "config", COMPOSED)
 
 
 @pytest.fixture(scope="module")

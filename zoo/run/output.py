@@ -27,7 +27,7 @@ PREDICTIONS, EMBEDDINGS, TENSORBOARD = "predictions.jsonl", "embeddings.safetens
 # What a run leaves once it is over.
 _FINAL = (_RESULT, PREDICTIONS, EMBEDDINGS, _REPORT)
 # The folders that training leaves, and the list of the files that zoo put in them.
-_MODELS, _WRITTEN = ("base", "adapter", "model"), ".written"
+_MODELS, _WRITTEN = ("adapter", "model"), ".written"
 
 Row = Mapping[str, Any]
 
