@@ -43,35 +43,39 @@ def _rms_norm(norm: Any, x: Tensor) -> Tensor:
 class Padded(nn.Module):
     """The padding goes through the stages like any token, and only attention and pooling leave it out.
 
-    Its parameters are zeros that take no memory, since only the operations are wanted.
+    The weights are arguments, and the model is no child of this module, since the exporter would copy its parameters.
     """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.kind, self.pooling = architecture.output.kind, architecture.model.pooling
         with torch.device("meta"):
-            self.model = architecture.model.build(architecture.output)
-        zeros = {p: nn.Parameter(torch.from_numpy(np.zeros(p.shape, np.float32))) for p in self.model.parameters()}
-        for module in self.model.modules():
-            for leaf, parameter in list(module.named_parameters(recurse=False)):
-                module.register_parameter(leaf, zeros[parameter])
+            model = architecture.model.build(architecture.output).eval()
+        self.shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
+        order = {parameter: index for index, parameter in enumerate(model.parameters())}
+        self._models = [model]
+        self._slots = [(m, leaf, order[p]) for m in model.modules() for leaf, p in m.named_parameters(recurse=False)]
+        for module in model.modules():
             if isinstance(module, Attention):
                 module.kernel = self._attend
             elif type(module) in (RMSNorm, nn.RMSNorm):
                 module.forward = partial(_rms_norm, module)
-        self.requires_grad_(False).eval()
 
-    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> tuple[Tensor, ...]:
-        """Padding may be on either side."""
+    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        """Padding may be on either side. The weights come in the order of `shapes`."""
+        [model] = self._models
+        for module, leaf, index in self._slots:
+            delattr(module, leaf)
+            setattr(module, leaf, weights[index])
         self._real, self._positions = mask != 0, (mask.cumsum(1) - 1).clamp(min=0)
         self._masks: dict[object, Tensor] = {}
         batch = Packed(ids.flatten(), self._positions.flatten(), segments.flatten(), _NoLengths())  # type: ignore[arg-type]
         x = batch.ids
-        for stage in self.model.stages:
+        for stage in model.stages:
             x = stage(x, batch)
-        x = self.model.norm(x)
+        x = model.norm(x)
 
-        readout = self.model.readout
+        readout = model.readout
         layers = list(readout.values()) if isinstance(readout, nn.ModuleDict) else [readout]
         by_token = OUTPUTS[self.kind].values()
         results = [

@@ -5,6 +5,7 @@ import logging
 import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 
@@ -17,8 +18,6 @@ from zoo_plugins.formats.protobuf import write_model
 log = logging.getLogger("zoo.onnx")
 
 _OPSET = 17
-# What the graph's names of parameters start with.
-_PREFIX = "model."
 
 
 def write(checkpoint: Checkpoint, path: Path, options: Onnx, bundle: str | None) -> None:
@@ -29,16 +28,14 @@ def write(checkpoint: Checkpoint, path: Path, options: Onnx, bundle: str | None)
             f"`zoo list models` has this {checkpoint.config.get('model_type', 'model, which has no config.json')}."
         )
     padded = Padded(architecture)
-    shapes = {name: tuple(parameter.shape) for name, parameter in padded.model.named_parameters()}
-    found = match_tensors(architecture.keys, checkpoint.tensors, shapes, same_head=True)
+    found = match_tensors(architecture.keys, checkpoint.tensors, padded.shapes, same_head=True)
     if found.left_behind:
         declared = architecture.model.architectures[architecture.output.kind]
         log.warning(f"Left behind: heads that a {declared} does not run: {listed(found.left_behind)}.")
     model = _traced(padded)
     graph, weights = model.graph, dict[str, LazyTensor]()
     used = {name for node in graph.node for name in node.input}
-    for parameter, tensor in found.loaded.items():
-        name = _PREFIX + parameter
+    for name, tensor in found.loaded.items():
         # 16-bit weights make the file smaller, and the graph still computes in float32.
         stored = name if tensor.dtype.name == "float32" else f"{name}.stored"
         if name in used:
@@ -54,25 +51,22 @@ def write(checkpoint: Checkpoint, path: Path, options: Onnx, bundle: str | None)
 def _traced(padded: Padded) -> onnx.ModelProto:
     outputs, file = OUTPUTS[padded.kind], io.BytesIO()
     axes = {**dict.fromkeys(INPUTS, True), **outputs}
+    samples = [torch.full((2, 3), value) for value in (0, 1, 0)]
+    # Only the operations are wanted, and zeros that are never written take no memory.
+    weights = [torch.from_numpy(np.zeros(shape, np.float32)) for shape in padded.shapes.values()]
     with warnings.catch_warnings(), torch.no_grad():
         # torch prefers its newer exporter, which needs onnxscript and takes many times as long.
         warnings.simplefilter("ignore")
         try:
             torch.onnx.export(
                 padded,
-                (
-                    torch.zeros(2, 3, dtype=torch.long),
-                    torch.ones(2, 3, dtype=torch.long),
-                    torch.zeros(2, 3, dtype=torch.long),
-                ),
+                (*samples, *weights),
                 file,  # type: ignore[arg-type]
-                input_names=list(INPUTS),
+                input_names=[*INPUTS, *padded.shapes],
                 output_names=list(outputs),
                 dynamic_axes={name: dict(enumerate(["batch", "length"][: 1 + each])) for name, each in axes.items()},
                 opset_version=_OPSET,
                 dynamo=False,
-                export_params=False,
-                keep_initializers_as_inputs=True,
                 do_constant_folding=False,
             )
         except torch.onnx.OnnxExporterError as error:
