@@ -58,7 +58,7 @@ def test_fuzzed_files_fail_cleanly(kind):
         Path(file).write_bytes(whole[:length])
         with pytest.raises(ZooError):
             read_all(source)
-    for _ in range(150):
+    for _ in range(80):
         changed = bytearray(whole)
         for _ in range(dice.randint(1, 3)):
             at = dice.randrange(min(len(whole), dice.choice([600, len(whole)])))

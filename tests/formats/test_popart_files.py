@@ -128,4 +128,4 @@ def test_what_popart_cannot_express_is_named():
     reference("bert", "embed")
     with pytest.raises(ZooError, match=r"no place for bert\.pooler"):
         convert("reference", "a.onnx", "--to", "popart")
-    convert("reference", "a.onnx", "--to", "popart", "--drop", "*pooler*", "--verify")
+    convert("reference", "a.onnx", "--to", "popart", "--drop", "bert.pooler.*", "--verify")

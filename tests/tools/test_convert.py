@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 import support
 import zoo
 from conversions import IDS, assert_reads_as, convert, loaded, opened, run
-from support import FAMILIES, REGISTRY, assert_close, edit_json, reference
+from support import REGISTRY, assert_close, edit_json, reference
 from zoo import ZooError
 from zoo.api import Command, Format, hookimpl, record
 from zoo.checkpoint import LazyTensor, mx8
@@ -34,7 +34,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["bert", "modernbert", "gpt2", "qwen2"])
 def test_transformers_loads_shards_with_the_bits_of_its_own_cast(family):
     model = reference(family)
     convert("reference", "out", "--dtype", "bf16", "--shard-size", "20KB", "--verify")

@@ -109,7 +109,7 @@ def _layers(bench: Bench) -> None:
     for count in (2, 20):
         config, cut = bench.path(), bench.path()
         config.write_text(json.dumps(json.loads((source / "config.json").read_text()) | {"n_layer": count}))
-        _python(*_CONVERT, source, cut, "--config", config, *(f"--drop=h.{n}.*" for n in range(count, 24)))
+        _python(*_CONVERT, source, cut, "--config", config, *(f"--drop=transformer.h.{n}.*" for n in range(count, 24)))
         seconds, memory, _ = bench.run(_CONVERT, cut, "--dtype", "bf16")
         _row(count, f"{seconds:.2f}", f"{memory:,.0f}")
 

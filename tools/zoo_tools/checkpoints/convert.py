@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from zoo.checkpoint import Checkpoint, Reading
+from zoo.checkpoint import Architecture, Checkpoint, Reading
 from zoo.checkpoint.atomic import atomically
 from zoo.checkpoint.files import printable
 from zoo.checkpoint.sources import NATIVE_FORMAT
@@ -35,9 +35,10 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
     kept = claim(destination, options.overwrite, registry.records(Format))
 
     reading = Reading(registry, options.config, options.base)
-    source = reading.open(options.source)
+    source = writer.select(reading.open(options.source))
     check_apart(destination, [*reading.opened, *([options.config] if options.config else [])])
-    checkpoint = _understood(_without(writer.select(source), options.drop), reading)
+    architecture = reading.recognize(source.config)
+    checkpoint = _understood(_without(source, options.drop, architecture), architecture)
     encodings = sorted({tensor.encoding for tensor in checkpoint.tensors.values() if tensor.encoding})
     if encodings and not dtype:
         log.info(f"The {listed(encodings)} tensors are written as float32, with the same values.")
@@ -97,18 +98,19 @@ def _bytes(size: str) -> int:
     return int(float(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
 
 
-def _without(checkpoint: Checkpoint, globs: Sequence[str]) -> Checkpoint:
-    dropped = {name: glob for glob in globs for name in checkpoint.tensors if fnmatchcase(name, glob)}
-    if idle := [glob for glob in globs if not any(fnmatchcase(name, glob) for name in dropped)]:
+def _without(checkpoint: Checkpoint, globs: Sequence[str], architecture: Architecture | None) -> Checkpoint:
+    names = architecture.keys.canonical_names(checkpoint.tensors) if architecture else {}
+    found = {glob: [n for n in checkpoint.tensors if fnmatchcase(names.get(n, n), glob)] for glob in globs}
+    if idle := [glob for glob in globs if not found[glob]]:
         raise ZooError(f"--drop {idle[0]} matches no tensor. `zoo inspect` lists their names.")
+    dropped = dict.fromkeys(name for matches in found.values() for name in matches)
     tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if name not in dropped}
     notes = [f"as --drop says: {listed(dropped)}"] if dropped else []
     return replace(checkpoint, tensors=tensors, left_behind=[*checkpoint.left_behind, *notes])
 
 
-def _understood(checkpoint: Checkpoint, reading: Reading) -> Checkpoint:
+def _understood(checkpoint: Checkpoint, architecture: Architecture | None) -> Checkpoint:
     """Under canonical names, if an installed family implements the model. Any other's tensors stay as they are."""
-    architecture = reading.recognize(checkpoint.config)
     if architecture is None:
         return checkpoint
     keys = architecture.keys
