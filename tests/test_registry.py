@@ -4,10 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from installing import describe
 
-from support import command
+import zoo
+from installing import describe
+from support import command, read_rows
 from zoo.api import ModelConfig, ScheduleConfig, ZooError
+from zoo.checkpoint.family import family_of
 from zoo.config.compose import compose
 from zoo.registry import Registry
 
@@ -85,6 +87,14 @@ def hook(body, signature="zoo_formats(register)", decorator="@hookimpl"):
     return f"{decorator}\ndef {signature}:\n    {body}"
 
 
+def test_a_plugins_yaml_counts_only_as_the_recipe_that_it_is(install):
+    registers = "register('config', Recipe(path=Path(__file__).with_name('config.yaml')), '')"
+    folder = install("mine", f"from pathlib import Path\n{STAIRS}{hook(registers, 'zoo_recipes(register)')}")
+    for name in ("config.yaml", "zoo.yaml"):
+        (folder / name).write_text("seed: 7")
+    assert [compose(overrides, Registry.discover()).seed for overrides in ([], ["recipe=config"])] == [0, 7]
+
+
 HEADLESS = "@record\nclass Bare(HeadConfig):\n    def build(self, setup): ...\n"
 BROKEN = {
     "1 / 0": "ZeroDivisionError",
@@ -139,6 +149,8 @@ def test_a_clash_names_both_providers_and_the_way_to_choose(install, monkeypatch
     assert compose(["model=gpt2-tiny"], registry).model.name == "gpt2-tiny"
     with pytest.raises(ZooError, match=r"'mine' is provided by a:point and b:point.*ZOO_DISABLE_PLUGINS=a:point"):
         compose(["model=mine"], registry)
+    with pytest.raises(ZooError, match="'mine' is provided by a:point and b:point"):
+        family_of({"model_type": "mine"}, registry)
     monkeypatch.setenv("ZOO_DISABLE_PLUGINS", "a:point")
     assert compose(["model=mine"], Registry.discover()).model.hidden_size == sizes["b"]
 
@@ -169,3 +181,11 @@ def test_a_file_is_a_plugin_only_when_it_is_named(monkeypatch):
     assert compose(["model=mine", "model.num_layers=3"], registry).model.num_layers == 3
     assert sys.modules["json"] is json
     assert problems(registry) == {"file:absent.py": f"There is no Python file {Path('absent.py').resolve()}."}
+
+
+def test_a_file_reaches_every_rank(monkeypatch):
+    Path("stairs.py").write_text(STAIRS)
+    monkeypatch.setenv("ZOO_PLUGIN_FILES", "stairs.py")
+    settings = "schedule=stairs", "schedule.warmup_ratio=0", "optimizer.lr=0.3", "execution.data_parallel=2"
+    zoo.train("model=gpt2-tiny", *SHORT, *settings, "out=out")
+    assert read_rows()[0]["lr"] == pytest.approx(0.1)

@@ -114,8 +114,9 @@ def _be_a_rank(function: str, folder: Path) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
+        registry = Registry.discover()  # First, since only this can import the records of a plugin that is a file.
         config = pickle.loads((folder / "config").read_bytes())
-        result = resolve_name(function)(config, Registry.discover(), owns_process=True)
+        result = resolve_name(function)(config, registry, owns_process=True)
     except (KeyboardInterrupt, SystemExit):
         os._exit(_STOPPED)
     except Exception as error:
