@@ -30,6 +30,8 @@ class Key:
     leaves: tuple[str, str] = (".weight", ".bias")
     # For the first few stored tensors: the size of heads whose rotary pairs are stored side by side, not half apart.
     interleaved: tuple[int, ...] = ()
+    # For one stored tensor that has each head's queries, keys and values together: the number of heads.
+    by_head: int = 0
 
     @property
     def modules(self) -> tuple[str, ...]:
@@ -48,6 +50,8 @@ class Key:
         return [name.format(**match.groupdict()) + end for name in self.modules] if match else None
 
     def store(self, tensor: LazyTensor) -> list[LazyTensor]:
+        if self.by_head:
+            tensor = tensor.regrouped(3, self.by_head, tensor.shape[0] // (3 * self.by_head))
         parts = tensor.split(self.sizes(tensor.shape[0]))
         for index, size in enumerate(self.interleaved):
             parts[index] = parts[index].regrouped(2, size // 2)
@@ -57,7 +61,8 @@ class Key:
         parts = [part.transposed() if self.transposed else part for part in parts]
         for index, size in enumerate(self.interleaved):
             parts[index] = parts[index].regrouped(size // 2, 2)
-        return LazyTensor.join(parts)
+        whole = LazyTensor.join(parts)
+        return whole.regrouped(self.by_head, 3, whole.shape[0] // (3 * self.by_head)) if self.by_head else whole
 
 
 @dataclass(frozen=True)

@@ -155,11 +155,11 @@ class LazyTensor:
 
         return self if len(self.shape) < 2 else LazyTensor(self.shape[::-1], self.dtype, read, encoding=self.encoding)
 
-    def regrouped(self, outer: int, inner: int) -> LazyTensor:
-        """In each run of `outer * inner` rows, row `i * inner + j` moves to `j * outer + i`."""
+    def regrouped(self, outer: int, inner: int, rows: int = 1) -> LazyTensor:
+        """In each run of `outer * inner` blocks of `rows`, block `i * inner + j` moves to `j * outer + i`."""
 
         def read() -> np.ndarray:
-            return self.read().reshape(-1, outer, inner, *self.shape[1:]).swapaxes(1, 2).reshape(self.shape)
+            return self.read().reshape(-1, outer, inner, rows, *self.shape[1:]).swapaxes(1, 2).reshape(self.shape)
 
         return replace(self, read=read, rows=None)
 

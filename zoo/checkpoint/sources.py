@@ -79,9 +79,8 @@ def locate(source: str, registry: Registry, *, weights: bool) -> Path:
     if source and path.exists():
         return path
     formats = registry.records(Format) if weights else []
-    catalogue = {model.name: model.pretrained for model in registry.records(ModelConfig)}
-    if hub_id := catalogue.get(source):
-        return fetch(hub_id, formats)
+    if any(model.name == source and model.pretrained for model in registry.records(ModelConfig)):
+        return fetch(registry.get(ModelConfig, source, "model").pretrained or source, formats)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source) or ("/" in source and path.parent.is_dir()):
         raise ZooError(f"There is no file or folder {source!r}. Give a model's folder, or a hub id such as owner/name.")
     return fetch(source, formats)
