@@ -47,7 +47,10 @@ def adapter_of(
     def named(name: str) -> str:
         return name.removeprefix(prefix) if kind == "hidden" else name
 
-    tensors = {name: stored[name] for target in records for name in factor_names(target)}
+    tensors: dict[str, LazyTensor] = {}
+    for target in records:
+        a, b = factor_names(target)
+        tensors |= {a: stored[a], b: target.order.store(stored[b])[0]}
     tensors |= {name: tensor for name, tensor in base.items() if name.rpartition(".")[0] in adaptation.modules}
     # A layer that the reader wraps keeps its own tensors one level down.
     wrappers = {target.stored: "base_layer." for target in records}

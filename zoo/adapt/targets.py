@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from zoo.checkpoint import KeyTable
+from zoo.checkpoint import Key, KeyTable
 from zoo.config.adapt import Lora
 from zoo.config.model import ModelConfig, Output
 from zoo.errors import ZooError, listed
@@ -33,6 +33,8 @@ class Target:
     classes: frozenset[str]
     in_block: bool
     transposed: bool
+    # Puts the rows into the order in which they are stored.
+    order: Key
 
     @property
     def is_lookup(self) -> bool:
@@ -56,9 +58,10 @@ def targets(model: Model, keys: KeyTable, config: ModelConfig, output: Output) -
             if names[layer.weight] != f"{path}.weight":
                 stored = [second_names[stored[0]]] if stored[0] in second_names else []
             sizes, classes = key.sizes(len(layer.weight)), _classes(model, path, config, output)
-            for name, end, rows in zip(stored, accumulate(sizes), sizes, strict=False):
-                module = name.removesuffix(".weight")
-                yield Target(module, layer, end - rows, rows, classes, path.startswith("blocks."), key.transposed)
+            for part, (name, end, rows) in enumerate(zip(stored, accumulate(sizes), sizes, strict=False)):
+                module, in_block = name.removesuffix(".weight"), path.startswith("blocks.")
+                order = Key(path, module, interleaved=key.interleaved[part : part + 1], by_head=key.by_head)
+                yield Target(module, layer, end - rows, rows, classes, in_block, key.transposed, order)
 
 
 def _classes(model: Model, path: str, config: ModelConfig, output: Output) -> frozenset[str]:
