@@ -151,6 +151,8 @@ def prepare(
     if checkpoint is None and not trains:
         raise ZooError("There are no trained weights to use. Set checkpoint= to a hub id or a folder.")
     manifest = Manifest.of(checkpoint) if checkpoint else None
+    if checkpoint and manifest:
+        manifest.require_plugins(checkpoint.config.get("model_type"), config.head.name, registry)
     original = choose_model(config, checkpoint, registry)
     stored = stored_head(config.head, checkpoint, manifest, original, registry) if checkpoint else None
     head = choose_head(config.head, stored, original, registry)
@@ -223,7 +225,7 @@ def _choose_backend(choice: BackendConfig | Auto, registry: Registry) -> Backend
         usable = [item for item in registry.records(BackendConfig) if item.priority is not None and not item.missing()]
         if not usable:
             raise ZooError(f"No backend can run here.{registry.failure_hint()}")
-        best = max(usable, key=lambda item: item.priority or 0)
+        best = registry.get(BackendConfig, max(usable, key=lambda item: item.priority or 0).name, "backend")
         return parse(type(best), {**vars(best), **choice.settings}, "backend")
     if problem := choice.missing():
         raise ZooError(f"backend={choice.name} cannot run here: {problem}. Set backend=auto.")

@@ -54,7 +54,10 @@ def _checkpoint(job: Job, tensors: Mapping[str, LazyTensor]) -> Checkpoint:
 
     assert job.config.data.max_length is not None
     own = manifest.Manifest(
-        head=asdict(job.task.config), columns=job.inputs.columns.used, max_length=job.config.data.max_length
+        head=asdict(job.task.config),
+        columns=job.inputs.columns.used,
+        max_length=job.config.data.max_length,
+        plugins=manifest.providers(job.architecture.model_type, job.task.config.name, job.registry),
     )
     files = {name: text for name, text in source.files.items() if name == "generation_config.json"}
     files |= job.tokenizer.files() | job.task.stored_files() | {manifest.FILE: own.text()}
