@@ -16,7 +16,7 @@ from zoo.loading import import_file, registrations
 
 DISABLE_VARIABLE, FILES_VARIABLE = "ZOO_DISABLE_PLUGINS", "ZOO_PLUGIN_FILES"
 # The distribution of the built-ins, and what stands in for that of a single file.
-BUILT_IN, FILE = "zoo-registry", "file"
+BUILT_IN, SINGLE_FILE = "zoo-registry", "file"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Entry(Generic[R]):
     record: R
     description: str
     provider: str
+
+    @property
+    def package(self) -> str:
+        return self.provider.partition(":")[0]
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Registry:
     def add_file(self, name: str) -> Plugin:
         path = Path(name).expanduser().resolve()
         if path not in self._files:
-            self.add(f"{FILE}:{path.name}", partial(import_file, path))
+            self.add(f"{SINGLE_FILE}:{path.name}", partial(import_file, path))
             self._files[path] = self.plugins[-1]
         return self._files[path]
 
@@ -101,9 +105,6 @@ class Registry:
             choices = [record.name for record in self.records(base)]
             raise ZooError(f"Unknown {what} {name!r}. {suggest(name, choices)}{self.failure_hint()}")
         return sole(matches, f"The {what} {name!r}")
-
-    def plugin_of(self, entry: Entry[R]) -> Plugin:
-        return next(plugin for plugin in self.plugins if plugin.provider == entry.provider)
 
     def failure_hint(self) -> str:
         """A sentence for 'not found' errors, since a plugin that did not load may be the cause."""

@@ -90,6 +90,10 @@ def fp32_only(block):
     block.attention.out.forward = lambda x: x @ block.attention_norm.weight.diag()
 
 
+def bypass(block):
+    block.feed_forward.forward = lambda x: block.feed_forward.down(x @ block.feed_forward.up.weight.T)
+
+
 def unset_bias(block):
     block.attention_norm.reset_parameters = lambda: nn.init.ones_(block.attention_norm.weight)
 
@@ -102,6 +106,7 @@ family("shifting", "cached equals uncached", "One token at a time", last=previou
 family("sound", "kernels agree", "attention_kernel=unscaled")
 family("wide", "bf16 is near fp32", "faulty.py, line", change=fp32_only)
 family("random", "phased equals default", "draw only from torch", last=own_dropout)
+family("bypassing", "lora merges", "never read its weight", change=bypass)
 family("unstored", "saves and loads exactly", "stored_as", base=Unstored, activation="relu")
 family("lossy", "saves and loads exactly", "norm.weight: off by", base=Unfaithful)
 family("huge", "rows are independent", "no tiny entry", hidden_size=4096)

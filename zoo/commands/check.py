@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +10,6 @@ from pathlib import Path
 from traceback import extract_tb
 from unittest import SkipTest
 
-import zoo
 from zoo.errors import ZooError, printable
 from zoo.registry import Registry
 
@@ -20,8 +20,11 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
     parser.add_argument("--only", default="", metavar="TEXT", help="run the checks whose row has this text")
     options = parser.parse_args(arguments)
 
+    import torch
+
     from zoo.testing import cases
 
+    torch.set_num_threads(1)  # On tiny models, threads only wait for each other.
     chosen = [case for case in cases(options.plugin, registry) if options.only in str(case)]
     if not chosen:
         raise ZooError(f"No check has {options.only!r} in its subject or its name. Leave --only out to see them all.")
@@ -49,9 +52,7 @@ def _cause(error: BaseException) -> str:
     text = " ".join(str(error).split())
     if isinstance(error, AssertionError | ZooError) and text:
         return text
-    import torch
-
-    libraries = [Path(package.__path__[0]) for package in (zoo, torch)]
+    libraries = [Path(sys.modules[name].__path__[0]) for name in ("zoo", "torch")]
     frames = extract_tb(error.__traceback__)
     own = [
         frame

@@ -63,11 +63,11 @@ class Bench:
         """A model to try something else on: the smallest with this output, and a built-in if there is one."""
         entries = [entry for entry in self.registry.entries(ModelConfig) if kind in entry.record.architectures]
         require(entries, f"No installed model has a {kind!r} output.")
-        return min(entries, key=lambda e: (not e.provider.startswith(BUILT_IN), rough_size(e.record))).record
+        return min(entries, key=lambda e: (e.package != BUILT_IN, rough_size(e.record))).record
 
     def heads(self, model: ModelConfig) -> list[HeadConfig]:
         """One for each of the model's outputs, a built-in if there is one. Those with the most targets come first."""
-        entries = sorted(self.registry.entries(HeadConfig), key=lambda entry: not entry.provider.startswith(BUILT_IN))
+        entries = sorted(self.registry.entries(HeadConfig), key=lambda entry: entry.package != BUILT_IN)
         kinds = sorted(model.architectures, key=lambda kind: (kind not in ("next_token", "masked"), kind == "hidden"))
         found = [next((e.record for e in entries if e.record.output_kind == kind), None) for kind in kinds]
         require(any(found), "No installed head takes any of the model's outputs.")

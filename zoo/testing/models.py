@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zoo.config.adapt import Lora
 from zoo.config.entries import AttentionConfig
 from zoo.config.execution import Execution
 from zoo.config.model import ModelConfig
@@ -77,7 +78,7 @@ def kernels_agree(bench: Bench, config: ModelConfig) -> None:
     expected = changes(bench.job(config))
     for entry in bench.registry.entries(AttentionConfig):
         kernel = entry.record
-        if kernel.name != "default" and bench.registry.plugin_of(entry).package in (BUILT_IN, bench.plugin.package):
+        if kernel.name != "default" and entry.package in (BUILT_IN, bench.plugin.package):
             found = changes(bench.job(config, attention_kernel=kernel))
             require_close(found, expected, f"attention_kernel={kernel.name} trains differently from the default.")
 
@@ -93,6 +94,12 @@ def phased_equals_default(bench: Bench, config: ModelConfig) -> None:
     phased = bench.job(config, dropout=0.2, execution=Execution(name="phased", micro_batch_size=3))
     cause = "execution=phased trains differently. A stage must keep nothing between calls, and draw only from torch."
     require_close(changes(phased, 2), changes(bench.job(config, dropout=0.2), 2), cause)
+
+
+def lora_merges(bench: Bench, config: ModelConfig) -> None:
+    job, tokens = bench.job(config, lora=Lora(r=4, alpha=2)), _packed(_rows(config))
+    cause = "The merged model differs from the adapted one. Call a Linear, and never read its weight."
+    _same_states(_states(bench.reopened(job), tokens), _states(job, tokens), cause)
 
 
 def saves_and_loads_exactly(bench: Bench, config: ModelConfig) -> None:
@@ -137,5 +144,6 @@ CHECKS = [
     kernels_agree,
     bf16_is_near_fp32,
     phased_equals_default,
+    lora_merges,
     saves_and_loads_exactly,
 ]
