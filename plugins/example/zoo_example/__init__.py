@@ -1,0 +1,1 @@
+"""A plugin for zoo, written as a third party would write it."""
