@@ -18,8 +18,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install-check: $(VENV)/.dev
-	PYTHON="$(abspath $(BIN))/python" TORCH="$(TORCH)" bash .ci/install-check
+install-check:
+	PYTHON="$(PYTHON)" TORCH="$(TORCH)" bash .ci/install-check
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
