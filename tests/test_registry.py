@@ -158,18 +158,11 @@ def test_a_clash_names_both_providers_and_the_way_to_choose(install, monkeypatch
 def test_an_implementation_is_imported_only_for_its_own_model(install):
     folder = install("lazy", FAMILY.format(heavy="lazy_model", size=8))
     (folder / "lazy_model.py").write_text("open('marker', 'w').close()")
-    runs = [["--help"], ["list"], ["train", "--help"], ["train", "model=gpt2-tiny", *SHORT]]
-    code = f"""
-import contextlib, os
-from zoo.cli import main
-for arguments in {runs}:
-    with contextlib.suppress(SystemExit):
-        assert main(arguments) == 0
-assert not os.path.exists("marker")
-raise SystemExit(main({["train", "model=mine", *SHORT]}))
-"""
-    done = command(code=code, env=os.environ | {"PYTHONPATH": str(folder)})
-    assert done.returncode == 0, done.stderr
+    for arguments in (["list"], ["train", "--help"]):
+        assert "mine" in command(*arguments, env=os.environ | {"PYTHONPATH": str(folder)}).stdout
+    zoo.train("model=gpt2-tiny", *SHORT)
+    assert not Path("marker").exists()
+    zoo.train("model=mine", *SHORT)
     assert Path("marker").exists()
 
 
