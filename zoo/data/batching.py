@@ -25,7 +25,9 @@ class Sampler:
         return self._order[position * self._batch_size : (position + 1) * self._batch_size]
 
 
-def micro_batches(lengths: Sequence[int], rows: int | None, tokens: int, workers: int = 1) -> list[np.ndarray]:
+def micro_batches(
+    lengths: np.ndarray | Sequence[int], rows: int | None, tokens: int, workers: int = 1
+) -> list[np.ndarray]:
     """Positions in `lengths`, in groups of `rows`, or else of nearly equal totals of about `tokens` at most.
 
     In the second case the number of groups is a multiple of `workers`, where there are rows enough.

@@ -19,7 +19,13 @@ def state_slot(key: str) -> str:
 
 def lay_out_state(weight: Weight, optimizer: Optimizer) -> None:
     """Find out which tensors the optimizer will keep for this weight."""
-    parts = torch.empty(weight.shape, device="meta").split(weight.sizes)
+    # Where a single value tells as much, it spares the second that torch takes to load its rules for the meta device.
+    one = torch.empty((1,) * len(weight.shape))
+    parts = (
+        [one] * len(weight.sizes)
+        if optimizer.elementwise
+        else torch.empty(weight.shape, device="meta").split(weight.sizes)
+    )
     shapes = [
         {key: tuple(value.shape) for key, value in optimizer.initial_state(part, weight.hidden).items()}
         for part in parts

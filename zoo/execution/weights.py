@@ -76,7 +76,7 @@ class Weight:
 
     def attach(self, device: torch.device) -> None:
         """Take `parameter` off the meta device. Swapping keeps the object, and so keeps ties."""
-        torch.utils.swap_tensors(self.parameter, nn.Parameter(self._absent(device), self.trains))
+        torch.utils.swap_tensors(self.parameter, nn.Parameter(self.stand_in(device), self.trains))
         if not self.sliced and not self.visits:
             self.load()
         if self.trains and not self.sliced:
@@ -86,7 +86,7 @@ class Weight:
         self.parameter.data = self.pieces[0].value()
 
     def release(self) -> None:
-        self.parameter.data = self._absent(self.parameter.device)
+        self.parameter.data = self.stand_in(self.parameter.device)
 
     def settle(self, replicas: Group) -> None:
         for piece in self.pieces:
@@ -131,7 +131,7 @@ class Weight:
         parts = whole.split([piece.shape[0] for piece in self.pieces])
         return [piece.shards.own(part) for piece, part in zip(self.pieces, parts, strict=True)]
 
-    def _absent(self, device: torch.device) -> Tensor:
+    def stand_in(self, device: torch.device) -> Tensor:
         """Takes no memory, and spoils any result that is computed from it."""
         shape = self.shape if self.sliced else self.pieces[0].shape
         return torch.full((), torch.nan, dtype=self.pieces[0].working.dtype, device=device).expand(shape)

@@ -26,7 +26,7 @@ from zoo.config.model import ModelConfig
 from zoo.config.record import Auto
 from zoo.config.run import RunConfig
 from zoo.config.validate import parse
-from zoo.data import Example, Tokenizer
+from zoo.data import Dataset, Example, Tokenizer
 from zoo.data.batching import micro_batches
 from zoo.errors import ZooError, listed
 from zoo.execution.executor import Executor
@@ -120,21 +120,29 @@ class Job:
 
     def batches(self, examples: Sequence[Example], *stream: int | str) -> Iterator[tuple[np.ndarray, Batch]]:
         """Micro-batches, each with the positions of its rows in `examples`. They are the same on every rank."""
-        execution, lengths = self.config.execution, [len(example.ids) for example in examples]
-        tokens = execution.micro_batch_tokens or self.runtime.backend.micro_batch_tokens
         random = np.random.default_rng(derive_seed(self.config.seed, "batch", *stream))
-        for group in micro_batches(
-            lengths, execution.micro_batch_size, tokens, execution.data_parallel * execution.stages
+        for group in self.cut(
+            examples.lengths if isinstance(examples, Dataset) else np.array([len(e.ids) for e in examples])
         ):
             yield group, self.task.batch([examples[index] for index in group], random)
+
+    def cut(self, lengths: np.ndarray) -> list[np.ndarray]:
+        execution = self.config.execution
+        assert execution.micro_batch_tokens is not None
+        workers = execution.data_parallel * execution.stages
+        return micro_batches(lengths, execution.micro_batch_size, execution.micro_batch_tokens, workers)
 
 
 def scratch_folder(config: RunConfig) -> Path:
     """The system's temporary folder is often held in memory, so the default is the disk that `out` is on."""
     if config.execution.store_dir is not None:
         return Path(config.execution.store_dir).expanduser()
-    out = Path(config.out).expanduser().absolute()
-    return next(folder for folder in (out, *out.parents) if folder.is_dir())
+    return nearest_folder(Path(config.out))
+
+
+def nearest_folder(path: Path) -> Path:
+    path = path.expanduser().absolute()
+    return next(folder for folder in (path, *path.parents) if folder.is_dir())
 
 
 def prepare(

@@ -12,6 +12,7 @@ from zoo.config.format import Format
 from zoo.config.run import RunConfig
 from zoo.errors import ZooError, listed
 from zoo.registry import Registry
+from zoo.run import plan
 from zoo.run.best import Best
 from zoo.run.evaluate import Evaluation
 from zoo.run.job import Job, prepare
@@ -32,7 +33,9 @@ log = logging.getLogger(__name__)
 @on_all_ranks
 def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) -> Result:
     def course_for(config: RunConfig) -> Course:
-        return Course(prepare(config, registry, trains=True, owns_process=owns_process))
+        course = Course(prepare(config, registry, trains=True, owns_process=owns_process))
+        plan.check(course.job, course.examples, config)
+        return course
 
     output = Output(config, trains=True)
     course = course_for(config)
