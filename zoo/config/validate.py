@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass
+from functools import cache
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
@@ -53,10 +54,15 @@ def _option(entry: R, values: Mapping[str, Any], prefix: str, registry: Registry
     return parse(type(entry), values, prefix)
 
 
+@cache
+def _adapter(cls: type) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)
+
+
 def parse(cls: type[T], values: Mapping[str, Any], prefix: str = "", known: list[str] | None = None) -> T:
     """An instance of the record `cls`, whose keys the user knows as `prefix.key`."""
     try:
-        result = TypeAdapter(cls).validate_python(values, extra="forbid")
+        result: T = _adapter(cls).validate_python(values, extra="forbid")
     except ValidationError as error:
         raise ZooError(_explain(_first(error.errors(), values), prefix, known or _keys(cls, prefix))) from None
     _refuse_booleans(values, result, prefix)

@@ -12,7 +12,7 @@ from zoo.execution.ranks import ALONE
 from zoo.execution.store import ALL, ahead
 from zoo.execution.weights import Weight
 from zoo.nn import Embedding, VocabularyReadout
-from zoo.nn.vocabulary import accumulated, centred, token_chunks
+from zoo.nn.vocabulary import centred, token_chunks, with_table_grad
 
 
 class SlicedTable:
@@ -137,7 +137,7 @@ class _CrossEntropy(torch.autograd.Function):
                 shares = shares.to(part.table.dtype)
                 input_grad[rows] += part.input_grad(shares)
                 if for_table:
-                    table_grad = accumulated(table_grad, part.products.weight_grad(shares, x[rows].to(shares.dtype)))
+                    table_grad = with_table_grad(table_grad, part.products, shares, x[rows].to(shares.dtype))
             if table_grad is not None:
                 piece.collect(table_grad.mul_(grad))
                 piece.spill()

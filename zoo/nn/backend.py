@@ -63,6 +63,10 @@ class Backend(ABC):
         """The fastest matrix products for this type."""
         return Products()
 
+    def prepacked(self, weight: Tensor) -> Products | None:
+        """For inference: products that hold this weight in a faster layout, and ignore the one that they are given."""
+        return None
+
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """The backend's fastest attention on a rectangle."""
         if options.softmax_rounding is not None:

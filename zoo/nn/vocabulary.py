@@ -142,9 +142,9 @@ class _CrossEntropy(torch.autograd.Function):
             if for_input:
                 input_grads.append(products.input_grad(logits, table))
             if for_table:
-                table_grad = accumulated(table_grad, products.weight_grad(logits, rows))
+                table_grad = with_table_grad(table_grad, products, logits, rows)
             if for_bias:
-                bias_grad = accumulated(bias_grad, logits.sum(0))
+                bias_grad = logits.sum(0).float() + (0 if bias_grad is None else bias_grad)
         ctx.grads = [torch.cat(input_grads).to(x.dtype) if for_input else None, table_grad, bias_grad]
         ctx.grads += *[None] * 4, *term_grads
         each = torch.cat(losses)
@@ -158,8 +158,13 @@ class _CrossEntropy(torch.autograd.Function):
         return tuple(None if part is None else part.mul_(grad) for part in grads)
 
 
-def accumulated(total: Tensor | None, part: Tensor) -> Tensor:
-    return part.float() if total is None else total.add_(part)
+def with_table_grad(total: Tensor | None, products: Products, logits_grad: Tensor, x: Tensor) -> Tensor:
+    """Add a chunk's share to the table's gradient in fp32. A CPU forms it for a few words at a time."""
+    fresh, words = total is None, max(1, 2 * _SLICE_VALUES // x.shape[1] if x.is_cpu else logits_grad.shape[1])
+    total = x.new_empty(logits_grad.shape[1], x.shape[1], dtype=torch.float32) if total is None else total
+    for target, columns in zip(total.split(words), logits_grad.split(words, 1), strict=True):
+        (target.copy_ if fresh else target.add_)(products.weight_grad(columns, x))
+    return total
 
 
 def _losses_(logits: Tensor, targets: Tensor, *, leave_gradient: bool) -> list[Tensor]:

@@ -15,10 +15,10 @@ import torch
 
 from zoo.adapt.filters import Filters
 from zoo.adapt.lora import Adaptation, adapt
-from zoo.checkpoint import Checkpoint, KeyTable, LazyTensor
+from zoo.checkpoint import Checkpoint, KeyTable, LazyTensor, parse_json, read_companions, read_text
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.match import match
-from zoo.checkpoint.sources import open_checkpoint
+from zoo.checkpoint.sources import locate, open_checkpoint
 from zoo.config.adapt import each
 from zoo.config.entries import BackendConfig
 from zoo.config.execution import Execution
@@ -31,6 +31,7 @@ from zoo.data.batching import micro_batches
 from zoo.errors import ZooError, listed
 from zoo.execution.executor import Executor
 from zoo.execution.fill import FirstValues
+from zoo.execution.inference import prepack
 from zoo.execution.placement import Placement
 from zoo.execution.ranks import Ranks
 from zoo.execution.runtime import Runtime
@@ -104,6 +105,8 @@ class Job:
         placement.remote[0].reserve(placement.remote[0].bytes)
         snapshot = Snapshot(placement, self._first, self.runtime.backend, self.ranks)
         snapshot.fill(state or {})
+        if not self.trains:
+            prepack(self.model, placement.weights.values(), self.runtime.backend)
         phased = execution.name == "phased"
         store = (placement.remote if phased else placement.device)[1]
         walk = Walk(
@@ -155,7 +158,9 @@ def prepare(
         backend.claim_process()
     ranks = Ranks.imagined(config.execution) if planning else _join(config.execution, backend)
 
-    checkpoint = None if config.checkpoint is None else open_checkpoint(config.checkpoint, registry)
+    checkpoint = (
+        None if config.checkpoint is None else (_outline if planning else open_checkpoint)(config.checkpoint, registry)
+    )
     if checkpoint is None and not trains:
         raise ZooError("There are no trained weights to use. Set checkpoint= to a hub id or a folder.")
     manifest = Manifest.of(checkpoint) if checkpoint else None
@@ -175,7 +180,12 @@ def prepare(
     task = inputs.task
     with torch.device("meta"):
         model = architecture.build(task.output)
-    loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
+    if checkpoint and planning and not checkpoint.tensors:
+        keys = original.keys(task.output)
+        kept = [(name, p) for name, p in model.named_parameters() if task.inherits or keys.find(name)[0].part != "head"]
+        loaded = {name: LazyTensor.zeros(parameter.shape) for name, parameter in kept}
+    else:
+        loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
 
     # Hosts may differ, and the leader decides for all.
     precision = config.precision.resolved(config.attention_kernel.name, lambda: backend.is_fast_at(torch.bfloat16))
@@ -201,6 +211,16 @@ def prepare(
         job.adaptation = _adapt(job)
     job.filters  # noqa: B018 - refuses a filter that matches nothing.
     return job
+
+
+def _outline(source: str, registry: Registry) -> Checkpoint:
+    """A model on the hub is opened without its weights, which may be far too large to fetch for a plan."""
+    if (
+        Path(source).expanduser().exists()
+        or not ((folder := locate(source, registry, weights=False)) / "config.json").exists()
+    ):
+        return open_checkpoint(source, registry)
+    return Checkpoint(parse_json(read_text(folder / "config.json"), "config.json"), {}, read_companions(folder))
 
 
 def _adapt(job: Job) -> Adaptation:

@@ -18,7 +18,7 @@ from zoo.registry import Registry
 
 def choose_model(config: RunConfig, checkpoint: Checkpoint | None, registry: Registry) -> ModelConfig:
     choice = config.model
-    if checkpoint is None:
+    if checkpoint is None or not (checkpoint.config or isinstance(choice, Auto)):
         if isinstance(choice, Auto):
             raise ZooError(
                 "No model is chosen. Set checkpoint= to a hub id or a folder, or model= to one of `zoo list models`."

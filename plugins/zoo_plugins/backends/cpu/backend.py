@@ -15,6 +15,7 @@ from torch import Tensor
 from zoo.nn import AttentionOptions, Backend, Products, Rectangle, plain_attention
 from zoo_plugins.backends.cpu import Cpu
 from zoo_plugins.backends.cpu.choices import Choices
+from zoo_plugins.backends.cpu.products import prepacked
 
 _QUERY_BLOCK = 128
 # Plain attention holds a score for each query and key. Beyond this many keys that costs too much memory.
@@ -44,6 +45,9 @@ class CpuBackend(Backend):
 
     def products(self, dtype: torch.dtype) -> Products:
         return self._choices.products(dtype)
+
+    def prepacked(self, weight: Tensor) -> Products | None:
+        return prepacked(weight) if self.is_fast_at(weight.dtype) else None
 
     def free_memory(self) -> int:
         free = psutil.virtual_memory().available

@@ -23,6 +23,12 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 ONEDNN = Products(_onednn, lambda grad, weight: _onednn(grad, weight.T), lambda grad, x: _onednn(grad.T, x.T))
 
 
+def prepacked(weight: Tensor) -> Products:
+    """Otherwise oneDNN lays a bf16 weight out afresh in every product, which for few rows is half of the work."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight)
+    return Products(lambda x, _, bias: _onednn(x, packed, bias))
+
+
 def by_slabs(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """For few rows: each thread streams its own slab of the weight past them. MKL would first copy the weight."""
     (rows, inputs), outputs = x.shape, weight.shape[0]
