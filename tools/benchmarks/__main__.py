@@ -6,7 +6,8 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -15,16 +16,16 @@ from huggingface_hub import snapshot_download
 
 from .cases import CASES, Case, write_input
 
-_COLUMNS = [
+_COLUMNS = (
     "Job",
-    "Precision",
-    "Side",
+    "Type",
     "Process, s",
     "Tokens/s",
-    "Peak memory, GB",
-    "Share of peak",
     "Speed-up: process, loop",
-]
+    "Share of peak",
+    "Memory, GB",
+    "Planned, GB",
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Run:
     # Real tokens over the time in the job's own loop.
     speed: float
     memory: float
+
+
+Peers = dict[tuple[Case, str], list[Run]]
 
 
 def _zoo_arguments(case: Case, path: Path, out: Path, precision: str, device: str) -> list[str]:
@@ -59,9 +63,11 @@ def _peer_arguments(case: Case, path: Path, out: Path, precision: str, device: s
 
 def _run(arguments: list[str], out: Path, device: str) -> Run:
     log = out.with_suffix(".log")
+    # An empty cache, so that zoo tokenises each time, as the peer does.
+    environment = os.environ | {"ZOO_CACHE_DIR": str(out.with_suffix(".cache"))}
     with log.open("w") as file:
         started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=file, stderr=file)
+        process = subprocess.Popen([sys.executable, "-m", *arguments], stdout=file, stderr=file, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
     if status:
@@ -73,17 +79,32 @@ def _run(arguments: list[str], out: Path, device: str) -> Run:
     return Run(seconds, result["tokens"] / result["seconds"], memory)
 
 
-def _compare(case: Case, options: argparse.Namespace, model: Path, precision: str) -> dict[str, Run]:
-    runs: dict[str, list[Run]] = {"zoo": [], "transformers": []}
-    for _ in range(options.repeats):
-        for side, arguments in (("zoo", _zoo_arguments), ("transformers", _peer_arguments)):
-            with TemporaryDirectory() as scratch:
-                path, out = write_input(case, options.data, model, Path(scratch)), Path(scratch, "out")
-                runs[side].append(_run(arguments(case, path, out, precision, options.device), out, options.device))
-    return {
-        side: Run(*map(median, zip(*(asdict(run).values() for run in done), strict=True)))
-        for side, done in runs.items()
-    }
+def _compare(case: Case, options: argparse.Namespace, model: Path, precision: str, peers: Peers) -> list[Run]:
+    """The medians of zoo and of the peer. Jobs that are the same to the peer share its runs."""
+    ours, theirs = [], peers.setdefault((case.for_peer(), precision), [])
+
+    def run(arguments: Callable[..., list[str]], case: Case) -> Run:
+        with TemporaryDirectory(dir=options.scratch) as scratch:
+            path, out = write_input(case, options.data, model, Path(scratch)), Path(scratch, "out")
+            return _run(arguments(case, path, out, precision, options.device), out, options.device)
+
+    for repeat in range(options.repeats):
+        ours.append(run(_zoo_arguments, case))
+        if repeat == len(theirs):
+            theirs.append(run(_peer_arguments, case.for_peer()))
+    return [Run(*map(median, zip(*map(astuple, runs), strict=True))) for runs in (ours, theirs)]
+
+
+def _planned(case: Case, options: argparse.Namespace, model: Path, precision: str) -> str:
+    if case.command != "train":
+        return ""
+    with TemporaryDirectory() as scratch:
+        path = write_input(case, options.data, model, Path(scratch))
+        _, _, *settings = _zoo_arguments(case, path, Path(scratch, "out"), precision, options.device)
+        plan = subprocess.run(
+            [sys.executable, "-m", "zoo", "plan", *settings], capture_output=True, text=True, check=True
+        )
+    return plan.stdout.partition("Peak memory")[2].split()[0]
 
 
 def main() -> None:
@@ -97,13 +118,15 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the length of every run")
     parser.add_argument("--batch-size", type=int, help="in place of each job's own")
+    parser.add_argument("--scratch", type=Path, help="a folder on a disk, if the temporary one is in memory")
     options = parser.parse_args()
 
     from .limit import flops_per_token, peak_flops
 
     peaks = {precision: peak_flops(precision, options.device) for precision in options.precision}
     print("Matrix-multiply peak: " + ", ".join(f"{peak / 1e9:,.0f} GFLOP/s for {name}" for name, peak in peaks.items()))
-    print(f"\n| {' | '.join(_COLUMNS)} |\n|{'---|' * len(_COLUMNS)}")
+    print(f"Each pair is zoo / transformers.\n\n| {' | '.join(_COLUMNS)} |\n|{'---|' * len(_COLUMNS)}")
+    peers: Peers = {}
     for name in options.jobs:
         case = CASES[name]
         case = replace(
@@ -112,21 +135,19 @@ def main() -> None:
         # Fetched beforehand, so that neither side's time includes a download.
         model = Path(snapshot_download(case.checkpoint, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
         flops = flops_per_token(case, model)
-        for precision, peak in peaks.items():
-            runs = _compare(case, options, model, precision)
-            ours, theirs = runs.values()
-            ratios = f"{theirs.process_seconds / ours.process_seconds:.2f}x, {ours.speed / theirs.speed:.2f}x"
-            for side, run in runs.items():
-                share = f"{run.speed * flops / peak:.0%}" if flops else ""
-                cells = [
-                    name,
-                    precision,
-                    side,
-                    f"{run.process_seconds:.1f}",
-                    f"{run.speed:,.1f}",
-                    f"{run.memory / 1e9:.2f}",
-                ]
-                print(f"| {' | '.join([*cells, share, ratios if run is ours else ''])} |", flush=True)
+        for precision in (precision for precision in peaks if precision in case.precisions):
+            ours, theirs = runs = _compare(case, options, model, precision, peers)
+            cells = [
+                name,
+                precision,
+                " / ".join(f"{run.process_seconds:.1f}" for run in runs),
+                " / ".join(f"{run.speed:,.0f}" for run in runs),
+                f"{theirs.process_seconds / ours.process_seconds:.2f}x, {ours.speed / theirs.speed:.2f}x",
+                " / ".join(f"{run.speed * flops / peaks[precision]:.0%}" for run in runs) if flops else "",
+                " / ".join(f"{run.memory / 1e9:.2f}" for run in runs),
+                _planned(case, options, model, precision),
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

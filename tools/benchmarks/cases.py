@@ -3,11 +3,13 @@
 import csv
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
+
+RECOMPUTE = "execution.recompute=true"
 
 
 @dataclass(frozen=True)
@@ -22,21 +24,32 @@ class Case:
     max_length: int
     # Batches in a run, before `--scale`. For `generate`, new tokens.
     steps: int
-    # `lora.r` also gives the peer an adapter of that rank.
     overrides: tuple[str, ...] = ()
+    precisions: tuple[str, ...] = ("bf16", "fp32")
+
+    def for_peer(self) -> "Case":
+        """With only the overrides that the peer follows: an adapter's rank, and recomputation."""
+        followed = [key for key in self.overrides if key.startswith("lora.r=")]
+        followed += [RECOMPUTE] if {RECOMPUTE, "execution=phased"} & {*self.overrides} else []
+        return replace(self, command=self.command.replace("predict", "eval"), overrides=tuple(followed))
 
 
 _BERT, _GPT2 = "google-bert/bert-base-uncased", "openai-community/gpt2"
 _SMOL, _SST2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _MX8 = "compression.format=mx8-e4m3", "compression.param_filter='*_proj.weight'"
+_MEDIUM = Case("train", "lm", f"{_GPT2}-medium", "wikitext2/wiki.test.raw", 16, 256, 3, precisions=("bf16",))
 CASES = {
     "bert-sst2": Case("train", "classify", _BERT, "sst2/train.tsv", 32, 128, 40),
     "gpt2-mnli": Case("train", "classify", _GPT2, "mnli/train.jsonl", 32, 128, 20, ("recipe=gpt2-mnli",)),
     "gpt2-lm": Case("train", "lm", _GPT2, "wikitext2/wiki.test.raw", 4, 512, 8),
     "bert-mlm": Case("train", "mlm", _BERT, "wikitext2/wiki.test.raw", 16, 128, 8),
     "smollm2-sft": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 8),
-    "smollm2-lora": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 20, ("lora.r=16",)),
-    "smollm2-lora-mx8": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 20, ("lora.r=16", *_MX8)),
+    "smollm2-lora": Case("train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 20, ("lora.r=16",), ("bf16",)),
+    "smollm2-lora-mx8": Case(
+        "train", "sft", _SMOL, "dolly/dolly_1k.jsonl", 8, 512, 20, ("lora.r=16", *_MX8), ("bf16",)
+    ),
+    "gpt2-medium-recompute": replace(_MEDIUM, overrides=(RECOMPUTE,)),
+    "gpt2-medium-phased": replace(_MEDIUM, overrides=("execution=phased", "execution.store=disk")),
     "distilbert-eval": Case("eval", "classify", _SST2, "sst2/dev.tsv", 32, 128, 56),
     "distilbert-predict": Case("predict", "classify", _SST2, "sst2/dev.tsv", 32, 128, 56),
     "smollm2-generate": Case("generate", "lm", _SMOL, "dolly/dolly_1k.jsonl", 1, 512, 512),

@@ -46,4 +46,6 @@ def flops_per_token(case: Case, model: Path) -> float | None:
     # The share of tokens that the head reads. For sft it is at least this on the Dolly sample.
     read = {"classify": 0.0, "lm": 1.0, "mlm": _MASK_RATE, "sft": 0.3}[case.head]
     weights = layers * keys_and_values + (layers - 1 + read) * rest + read * config.vocab_size * size
-    return float((6 if case.command == "train" else 2) * weights)
+    # A frozen matrix needs no gradient of its own. Recomputing is avoidable, and so is not counted.
+    passes = 1 if case.command != "train" else 2 if any(key.startswith("lora.") for key in case.overrides) else 3
+    return float(2 * passes * weights)

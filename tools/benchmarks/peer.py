@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import transformers as hf
 
-from .cases import Case
+from .cases import RECOMPUTE, Case
 
 _MNLI_LABELS = ["entailment", "neutral", "contradiction"]
 _CLASSES = {"classify": "AutoModelForSequenceClassification", "mlm": "AutoModelForMaskedLM"}
@@ -66,6 +66,7 @@ def _train(case: Case, path: Path, out: Path, model: Any, tokenizer: Any, bf16: 
         weight_decay=0.01,
         optim="adamw_torch_fused",
         bf16=bf16,
+        gradient_checkpointing=RECOMPUTE in case.overrides,
         use_cpu=model.device.type == "cpu",
         save_strategy="no",
         report_to="none",
