@@ -163,7 +163,7 @@ def test_twenty_steps_follow_the_reference(family, head):
 @pytest.mark.parametrize("native", [False, True])
 def test_bf16_stays_near_fp32(family, head, native, monkeypatch):
     """Both as on a processor with bf16 instructions and as on one without, whichever this is."""
-    monkeypatch.setattr(Choices, "for_this_machine", lambda: Choices({}, "slabs", native))
+    monkeypatch.setattr(Choices, "for_this_machine", lambda: Choices({}, "slabs", "slabs", native))
     reference(family, head)
     jobs = (job(*settings(head), "execution.micro_batch_size=4", f"precision={name}") for name in ("fp32", "bf16"))
     (loss, norm, exact), (low_loss, _, low) = map(support.gradients, jobs)

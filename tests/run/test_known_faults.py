@@ -118,3 +118,12 @@ def test_rotary_angles_stay_in_fp32():
     cos, _ = ours.model.bfloat16().blocks[0].attention.rotary.tables(torch.tensor([4095]), torch.bfloat16)
     expected = np.cos(4095 / 10000 ** (np.arange(8) / 8))
     assert cos[0, 0, :8].tolist() == pytest.approx(expected, abs=0.004)
+
+
+def test_an_added_token_does_not_swamp_a_language_model_whose_logits_share_an_offset():
+    model = reference("gpt2", "lm", vocab_size=len(support.Tokenizer.of_bytes(causal=True).backend.get_vocab()))
+    model.transformer.wte.weight.data[:, 0], model.transformer.ln_f.bias.data[0] = 1, -100
+    model.save_pretrained("reference")
+    settings = "checkpoint=reference", f"data.train={write_rows()}", "model.dropout=0"
+    with_token = support.gradients(job(*settings, "special_tokens.pad_token='<new>'"))[0]
+    assert with_token == pytest.approx(support.gradients(job(*settings))[0], abs=0.5)

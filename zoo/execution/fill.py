@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from zoo.checkpoint import KeyTable, LazyTensor
 from zoo.config.model import ModelConfig
 from zoo.execution.initializers import draw_, initializers
+from zoo.nn import VocabularyReadout
 from zoo.seeds import derive_seed
 
 
@@ -27,6 +28,10 @@ class FirstValues:
         self._model, self._loaded, self._seed = deepcopy(model), loaded, seed
         self._shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
         self._keys, self._initializers = keys, initializers(config, model)
+        projected = {
+            p for m in model.modules() if isinstance(m, VocabularyReadout) for p in m.parameters(recurse=False)
+        }
+        self._projected = {name for name, parameter in model.named_parameters() if parameter in projected}
         # What was initialised with the parameter last asked for, and has not been asked for yet.
         self._spare: dict[str, Tensor] = {}
 
@@ -40,6 +45,9 @@ class FirstValues:
             if name not in self._spare:
                 self._spare = self._initialized(name.rpartition(".")[0])
             parts.append(self._spare.pop(name))
+        if len(parts) > 1 and name in self._projected:
+            # Trained logits share a large offset. Without it an added token would take all the probability, or none.
+            parts[1] = parts[1] + parts[0].mean(0)
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     def _lacking(self, name: str) -> tuple[int, ...] | None:

@@ -91,8 +91,10 @@ class Placement:
                 weight.centred_in = tables.get(parameter, ())
             weight.partners = [ranks.tensor] if parameter in division.partial else []
             self._place(weight, runtime.dtype if parameter in lowered or weight.centred_in else torch.float32)
-            for layer in tables[parameter] if weight.sliced and weight.pieces else ():
-                layer.sliced = SlicedTable(weight)
+            for layer in tables.get(parameter, ()) if weight.pieces else ():
+                layer.sliced = SlicedTable(weight) if weight.sliced else None
+                if isinstance(layer, VocabularyReadout) and weight.visits:
+                    layer.on_lowered = weight.release
         self.phases = [
             Phase(index, *self._entries[index], modules[index], [self.weights[name] for name in used[index]])
             for index, host in enumerate(self.hosts)

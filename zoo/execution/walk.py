@@ -6,6 +6,7 @@ Default execution walks with one micro-batch at a time, and phased execution wit
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +56,23 @@ def visit(phases: Sequence[Phase]) -> Iterator[Phase]:
             weight.release()
         for readout in phase.readouts if phase.visitors else ():
             readout.forget()
+
+
+def send_back(y: Tensor, dy: Tensor) -> None:
+    """`y.backward(dy)`, which would import sympy to compare the two shapes, and so cost a run most of a second."""
+    with torch.enable_grad():
+        _Source.apply(y, dy).backward()
+
+
+class _Source(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, dy: Tensor) -> Tensor:
+        ctx.save_for_backward(dy)
+        return y.new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, _grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.saved_tensors[0], None
 
 
 @dataclass
@@ -122,7 +140,7 @@ class Walk:
                     )
                 dy = self.take(phase, flight, conf.bwd_inputs["dy"])
                 if dy is not None and y.requires_grad:
-                    y.backward(dy)
+                    send_back(y, dy)
                 if "dx" in conf.bwd_outputs:
                     self.put(phase, flight, conf.bwd_outputs["dx"], x.grad)
             self._clear(phase)

@@ -11,6 +11,8 @@ from zoo.execution.ranks import ALONE, Group
 from zoo.nn import Embedding
 from zoo.nn.vocabulary import centred
 
+_LARGE = 1 << 23
+
 
 @dataclass(frozen=True)
 class Split:
@@ -83,10 +85,12 @@ class Weight:
             self.parameter.register_post_accumulate_grad_hook(self._collect)
 
     def load(self) -> None:
+        self._trim()
         self.parameter.data = self.pieces[0].value()
 
     def release(self) -> None:
         self.parameter.data = self.stand_in(self.parameter.device)
+        self._trim()
 
     def settle(self, replicas: Group) -> None:
         for piece in self.pieces:
@@ -135,6 +139,11 @@ class Weight:
         """Takes no memory, and spoils any result that is computed from it."""
         shape = self.shape if self.sliced else self.pieces[0].shape
         return torch.full((), torch.nan, dtype=self.pieces[0].working.dtype, device=device).expand(shape)
+
+    def _trim(self) -> None:
+        """The memory that blocks have used is in pieces too small for a table, and a table's is more than they need."""
+        if not self.hidden and self.pieces[0].homes.weights.remote and self.parameter.numel() > _LARGE:
+            self.pieces[0].homes.weights.backend.trim()
 
     def _collect(self, parameter: Tensor) -> None:
         grad, parameter.grad = parameter.grad, None

@@ -59,6 +59,9 @@ class Backend(ABC):
     def claim_process(self) -> None:  # noqa: B027
         """Change process-wide settings, such as the allocator's. Only the command line calls this."""
 
+    def trim(self) -> None:  # noqa: B027
+        """Give back memory that has been freed, because the next tensors will be of quite other sizes."""
+
     def products(self, dtype: torch.dtype) -> Products:
         """The fastest matrix products for this type."""
         return Products()

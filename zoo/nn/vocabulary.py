@@ -1,5 +1,6 @@
 """Scores over the vocabulary, and their loss without ever holding all of them."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -30,6 +31,8 @@ class VocabularyReadout(nn.Module):
     products = Products()
     compute_type = torch.float32
     sliced: Slices | None = None
+    # Called once the weight has its copy in the compute type. An executor that is short of room lets the weight go.
+    on_lowered: Callable[[], None] | None = None
 
     def __init__(
         self,
@@ -84,6 +87,8 @@ class VocabularyReadout(nn.Module):
         if self._lowered is None:
             bias = None if self.bias is None else self.bias.detach().to(self.compute_type)
             self._lowered = centred(self.weight.detach(), self.compute_type)[0], bias
+            if self.on_lowered and self.weight.dtype != self.compute_type:
+                self.on_lowered()
         return self._lowered
 
 

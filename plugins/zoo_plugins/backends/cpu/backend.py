@@ -22,6 +22,7 @@ _QUERY_BLOCK = 128
 _MOST_PLAIN_KEYS = 1024
 # The code of the kernels that a run loads or generates.
 _KERNEL_BYTES = 150 << 20
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -72,10 +73,13 @@ class CpuBackend(Backend):
             os.environ.setdefault(cache, "256")
         if Path("/sys/kernel/mm/transparent_hugepage").exists():
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this at its first allocation.
-        if platform.libc_ver()[0] == "glibc":
-            libc = ctypes.CDLL(None)
-            libc.mallopt(_M_MMAP_MAX, 0)
-            libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        if _GLIBC:
+            _GLIBC.mallopt(_M_MMAP_MAX, 0)
+            _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+
+    def trim(self) -> None:
+        if _GLIBC:
+            _GLIBC.malloc_trim(0)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """torch's fused kernel has no dropout, and in bf16 it runs at a third of the speed of plain products."""
