@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from installing import describe
 
 import zoo
+from installing import describe
 from support import command, read_rows
 from zoo.api import ModelConfig, ScheduleConfig, ZooError
 from zoo.checkpoint.family import family_of

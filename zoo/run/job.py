@@ -187,9 +187,10 @@ def prepare(
     else:
         loaded = _match(checkpoint, original, task, trains) if checkpoint else {}
 
-    # Hosts may differ, and the leader decides for all.
     precision = config.precision.resolved(config.attention_kernel.name, lambda: backend.is_fast_at(torch.bfloat16))
-    precision, tokens = ranks.world.exchange((precision, backend.micro_batch_tokens))[0]
+    # Large micro-batches pay by summing gradients less often, and an adapter's are too small for that to count.
+    tokens = backend.micro_batch_tokens // (2 if config.lora else 1)
+    precision, tokens = ranks.world.exchange((precision, tokens))[0]  # Hosts may differ.
     runtime = Runtime(backend, precision, config.attention_kernel.build(backend))
     optimizer = config.optimizer
     if optimizer.lr is None:
