@@ -16,7 +16,7 @@ from zoo.config.compose import compose
 from zoo.data import Tokenizer
 from zoo.registry import Registry
 from zoo.run.evaluate import evaluate, run_all
-from zoo.run.job import prepare
+from zoo.run.prepare import prepare
 from zoo.run.train import train
 
 transformers.logging.disable_progress_bar()

@@ -1,6 +1,7 @@
 """The `zoo` command: find the subcommand in the registry, run it, and turn errors into short messages."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -28,6 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     log_to_terminal()
     try:
         registry.get(Command, name, "command").run(arguments, registry)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again when it flushes on leaving.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (ZooError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         return 1

@@ -4,11 +4,13 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from zoo.config.compose import launch
 from zoo.config.run import RunConfig
 from zoo.errors import ZooError, printable
 from zoo.registry import Registry
+from zoo.run.failures import explained
 
 
 def main(arguments: Sequence[str], registry: Registry) -> None:
@@ -17,6 +19,7 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
     parser.add_argument("--prompt", action="append", default=[])
     options, rest = parser.parse_known_args(arguments)
 
+    @explained(Path())
     def job(config: RunConfig) -> None:
         from_file = not options.prompt and getattr(config.data, "input", None)
         if from_file:
@@ -25,7 +28,7 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
         if not (from_file or any(prompts)):
             raise ZooError('There is no prompt. Give --prompt "...", set data.input, or pipe one in.')
 
-        from zoo.run.job import prepare
+        from zoo.run.prepare import prepare
         from zoo.run.python import TrainedModel
 
         prepared = prepare(config, registry, trains=False, owns_process=True)

@@ -14,9 +14,10 @@ from zoo.data import Example
 from zoo.errors import ZooError
 from zoo.nn import Confusion
 from zoo.registry import Registry
-from zoo.run.job import Job, prepare
+from zoo.run.job import Job
 from zoo.run.launch import on_all_ranks
 from zoo.run.output import Output, Result
+from zoo.run.prepare import prepare
 from zoo.run.progress import Report, progress
 
 

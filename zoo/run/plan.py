@@ -16,7 +16,8 @@ from zoo.errors import ZooError
 from zoo.execution.table import IO, LayerConf
 from zoo.registry import Registry
 from zoo.run.footprint import Footprint, footprint
-from zoo.run.job import Job, nearest_folder, prepare, scratch_folder
+from zoo.run.job import Job, nearest_folder, scratch_folder
+from zoo.run.prepare import prepare
 
 log = logging.getLogger(__name__)
 

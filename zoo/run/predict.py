@@ -18,9 +18,10 @@ from zoo.errors import printable
 from zoo.registry import Registry
 from zoo.run.evaluate import run_all
 from zoo.run.generate import Generator, joined
-from zoo.run.job import Job, prepare
+from zoo.run.job import Job
 from zoo.run.launch import on_all_ranks
 from zoo.run.output import EMBEDDINGS, PREDICTIONS, Output, Result
+from zoo.run.prepare import prepare
 from zoo.run.progress import Report, progress
 
 # Rows held at a time. Within them, rows of similar length run together.

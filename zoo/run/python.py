@@ -14,9 +14,10 @@ from zoo.registry import Registry
 from zoo.run import train as training
 from zoo.run.evaluate import measure
 from zoo.run.generate import Generator, joined
-from zoo.run.job import Job, prepare
+from zoo.run.job import Job
 from zoo.run.output import Result
 from zoo.run.predict import TABLE_ROWS, Tally, predictions
+from zoo.run.prepare import prepare
 
 __all__ = ["Result", "TrainedModel", "load", "train"]
 

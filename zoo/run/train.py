@@ -15,11 +15,12 @@ from zoo.registry import Registry
 from zoo.run import plan
 from zoo.run.best import Best
 from zoo.run.evaluate import Evaluation
-from zoo.run.job import Job, prepare
+from zoo.run.job import Job
 from zoo.run.journal import Journal
 from zoo.run.launch import on_all_ranks
 from zoo.run.loop import Course, Loop
 from zoo.run.output import CONFIG, Output, Result
+from zoo.run.prepare import prepare
 from zoo.run.progress import progress
 from zoo.run.report import page
 from zoo.run.saving import outputs

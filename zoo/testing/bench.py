@@ -24,7 +24,8 @@ from zoo.config.run import RunConfig
 from zoo.data import Example
 from zoo.nn import Batch
 from zoo.registry import BUILT_IN, Plugin, Registry
-from zoo.run.job import Job, prepare
+from zoo.run.job import Job
+from zoo.run.prepare import prepare
 from zoo.run.saving import as_checkpoint
 from zoo.testing.parts import Descent, Plain, UnevenRows
 
