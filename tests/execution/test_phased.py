@@ -154,8 +154,12 @@ def test_the_tied_gather_adds_its_rows_into_the_projections_gradient(optimizer, 
 
     with NewTensors({(280, 32), (280 // slices, 32)}) as tensors:
         loss = executor.backward(batches, 1).terms["mlm"] if optimizer else executor.evaluate(batches)[0].losses["mlm"]
-    # The projection makes one gradient for each slice, and the lookup none.
-    assert tensors.count == (slices if optimizer else 0)
+    if optimizer:
+        # With no gradient from the lookup, just as many tables are made.
+        unfed = job(*settings, "data.train=rows.jsonl", "model.update_embedding_dict=false").executor
+        with NewTensors(tensors.shapes) as by_projection:
+            unfed.backward(batches, 1)
+    assert tensors.count == (by_projection.count if optimizer else 0)
     expected = support.reference_loss(model, "mlm", batches)
     assert loss / (1 if optimizer else batches[0].counts["mlm"]) == pytest.approx(expected.item(), rel=1e-5)
     if optimizer:

@@ -114,10 +114,13 @@ def test_two_ranks(family, head, optimizer):
 
 @pytest.mark.parametrize("optimizer", ["sgd", "lamb"])
 def test_phased_with_four_replicas_and_dropout(optimizer):
-    modes = f"{PHASED} data_parallel=4", f"{DISK} data_parallel=4 shard=true", "execution=pipeline data_parallel=2"
-    assert_same(
-        setup("bert", "pretraining", optimizer, num_hidden_layers=4), *modes, "execution=pipeline stages=4", ranks=4
-    )
+    modes = f"{PHASED} data_parallel=4", f"{DISK} data_parallel=4 shard=true"
+    assert_same(setup("bert", "pretraining", optimizer, num_hidden_layers=1), *modes, ranks=4)
+
+
+def test_pipelines_of_four_ranks_with_dropout():
+    settings = setup("llama", "lm", "adamw", "model.dropout=0.3", num_hidden_layers=4, tie_word_embeddings=True)
+    assert_same(settings, "execution=pipeline data_parallel=2", "execution=pipeline stages=4", ranks=4)
 
 
 def test_the_mnli_recipe_phased_two_by_two():

@@ -19,7 +19,7 @@ def example(*ids, target=0):
 def test_accumulation_divides_by_the_targets_of_the_whole_step(family, head, rows_per_pass):
     model = reference(family, head)
     # With lm these have 1, 3, 9, 27, 5 and no targets. The last rows are left over, or alone in their micro-batch.
-    rows = [example(*range(5, 6 + count), target=count % 3) for count in (1, 3, 9, 27, 5, 0)]
+    rows = [example(*range(5, 6 + count), target=None if head == "lm" else count % 3) for count in (1, 3, 9, 27, 5, 0)]
     settings = f"data.train={write_rows()}", "model.dropout=0", f"execution.micro_batch_size={rows_per_pass}"
     ours = job("checkpoint=reference", *settings)
     loss, _, grads = support.gradients(ours, rows)

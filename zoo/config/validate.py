@@ -61,8 +61,9 @@ def _adapter(cls: type) -> TypeAdapter[Any]:
 
 def parse(cls: type[T], values: Mapping[str, Any], prefix: str = "", known: list[str] | None = None) -> T:
     """An instance of the record `cls`, whose keys the user knows as `prefix.key`."""
+    kind: type = cls
     try:
-        result: T = _adapter(cls).validate_python(values, extra="forbid")
+        result: T = _adapter(kind).validate_python(values, extra="forbid")
     except ValidationError as error:
         raise ZooError(_explain(_first(error.errors(), values), prefix, known or _keys(cls, prefix))) from None
     _refuse_booleans(values, result, prefix)
