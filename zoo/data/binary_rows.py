@@ -42,7 +42,7 @@ def xlsx_rows(path: Path, sheet: str | None) -> Iterator[Row]:
         _check_size(path)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             grids = {
-                item.name: book.get_sheet_by_name(item.name).to_python(skip_empty_area=False)
+                item.name: book.get_sheet_by_name(item.name, load_merged_cells=False).to_python(skip_empty_area=False)
                 for item in book.sheets_metadata
                 if item.typ == SheetTypeEnum.WorkSheet
                 and (item.name == sheet if sheet else item.visible == SheetVisibleEnum.Visible)
