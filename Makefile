@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Set this to install a particular build first, such as TORCH="torch --index-url https://download.pytorch.org/whl/cpu".
 TORCH ?= torch==2.13.0
+# Packages are installed uncompiled, so each module has to keep its bytecode once it is first imported.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint install-check
 

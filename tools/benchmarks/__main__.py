@@ -121,6 +121,8 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, help="a folder on a disk, if the temporary one is in memory")
     options = parser.parse_args()
 
+    # Otherwise both sides might compile their imports in every run, and the peer has more of those.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     from .limit import flops_per_token, peak_flops
 
     peaks = {precision: peak_flops(precision, options.device) for precision in options.precision}
