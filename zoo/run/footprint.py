@@ -136,5 +136,6 @@ def _projection(job: Job, readout: VocabularyReadout, tokens: int) -> int:
     weight = next(weight for weight in job.placement.weights.values() if weight.parameter is readout.weight)
     piece, size = weight.pieces[0], job.runtime.dtype.itemsize
     (words, width), chunk = piece.shape, token_chunks(tokens, piece.shape[0])[0]
-    lowered = size if piece.working.dtype.itemsize > size else 0
+    # A weight that only visits is let go once it has that copy.
+    lowered = (size - 4 * weight.visits) if piece.working.dtype.itemsize > size else 0
     return words * width * (lowered + 4 * weight.trains) + words * chunk.stop * (size + 8 * weight.sliced)
