@@ -57,6 +57,8 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
     def run(config: DictConfig) -> None:
         try:
             job(_validated(config, registry, f"/{HydraConfig.get().job.num}" if options.multirun else ""))
+        except BrokenPipeError:
+            raise
         except (ZooError, OSError, OmegaConfBaseException) as error:
             # Kept from Hydra, which would add a report of its own. The rest of a sweep goes on.
             number = f"Run {HydraConfig.get().job.num}: " if options.multirun else ""
