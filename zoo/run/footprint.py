@@ -17,8 +17,8 @@ from zoo.nn import Linear, Products, VocabularyReadout
 from zoo.nn.vocabulary import token_chunks
 from zoo.run.job import Job
 
-# Steps that are searched for the largest micro-batch, and the tokens of it that a block is tried on.
-_STEPS, _PROBE_TOKENS = 100, 512
+# Rows that are searched for the largest micro-batch, and the tokens of it that a block is tried on.
+_ROWS, _PROBE_TOKENS = 3200, 512
 # A block's backward pass needs this much more than it has kept, and an allocator loses this share between tensors.
 _BACKWARD, _WASTE = 0.5, 0.15
 
@@ -85,7 +85,8 @@ def _largest_micro_batch(job: Job, examples: Dataset) -> tuple[list[Example], in
     """Its rows, and the most micro-batches and tokens that a replica has in a step."""
     train, replicas = job.config.train, job.config.execution.data_parallel
     sampler = Sampler(len(examples), train.batch_size, job.config.seed, shuffle=train.shuffle)
-    steps = [sampler.indices(n + 1) for n in range(min(_STEPS, train.max_steps or sampler.steps_per_epoch))]
+    count = min(-(-_ROWS // train.batch_size), train.max_steps or sampler.steps_per_epoch)
+    steps = [sampler.indices(n + 1) for n in range(count)]
     cuts = [[step[group] for group in job.cut(examples.lengths[step])] for step in steps]
     largest = max((group for cut in cuts for group in cut), key=lambda group: examples.lengths[group].sum())
     tokens = max(int(examples.lengths[step].sum()) for step in steps)

@@ -36,7 +36,8 @@ def fit(job: Job, examples: Dataset, asked: RunConfig) -> Footprint:
     found, tokens = footprint(job, examples), job.config.execution.micro_batch_tokens or 0
     if asked.execution.micro_batch_size or asked.execution.micro_batch_tokens:
         return found
-    while (tokens := tokens // 2) >= _FEWEST_TOKENS and any(job.ranks.world.exchange(found.peak > _room(job))):
+    fewest = max(_FEWEST_TOKENS, int(examples.lengths.min()))  # A row is never divided.
+    while (tokens := tokens // 2) >= fewest and any(job.ranks.world.exchange(found.peak > _room(job))):
         job.config = replace(job.config, execution=replace(job.config.execution, micro_batch_tokens=tokens))
         found = footprint(job, examples)
     return found
