@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from zoo.data.encoding import ids_of
 from zoo.data.table import Example
 from zoo.data.tokenizer import Tokenizer
 from zoo.errors import ZooError
@@ -25,10 +26,9 @@ class Prompt:
             self._filled([tokenizer.opening(text, max_length) for text in texts])
             for texts in zip(*columns, strict=True)
         ]
-        for parts, encoding in zip(rows, tokenizer.encodings(["".join(row) for row in rows]), strict=True):
-            truncated = len(encoding) > max_length
-            ids = self._cut(tokenizer, parts, max_length) if truncated else np.array(encoding.ids, np.int32)
-            yield Example(ids, truncated=truncated)
+        for parts, ids in zip(rows, ids_of(tokenizer.backend, map("".join, rows)), strict=True):
+            truncated = len(ids) > max_length
+            yield Example(self._cut(tokenizer, parts, max_length) if truncated else ids, truncated=truncated)
 
     def _filled(self, texts: Sequence[str]) -> list[str]:
         return [texts[_FIELDS.index(part)] if part in _FIELDS else part for part in self._parts]

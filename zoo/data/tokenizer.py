@@ -13,46 +13,17 @@ import tokenizers
 
 from zoo.config.run import TokenRole
 from zoo.data.cutting import pieces
+from zoo.data.encoding import BATCH_CHARACTERS, batches, ids_of
+from zoo.data.frame import Frame
 from zoo.data.table import Example
 from zoo.data.text import TextFile
 from zoo.data.tokenizer_files import USUAL_ROLES, byte_backend, read_backend, read_settings
 from zoo.errors import ZooError
 
-# Rows and characters encoded at a time. The library's results are many times larger than the ids that are kept.
-_BATCH_ROWS, _BATCH_CHARACTERS = 2048, 1 << 18
 # Stands in for the text before a piece, since some tokenizers treat the start of a text differently.
 _LEAD = "a"
 # Some faults in a tokenizer's files show only in use, such as having no token for an unknown character.
 _PROBE = "a \U0010fffd"
-
-
-class Frame:
-    """The special tokens that a tokenizer puts around one text, or two. It lays out ids that are already cut to fit."""
-
-    def __init__(self, backend: tokenizers.Tokenizer, texts: int) -> None:
-        sample = backend.encode("a", "a" if texts == 2 else None)
-        # Each is a special token's id or a text's number, with its segment.
-        self._slots: list[tuple[int, int | None, int]] = []
-        for token, text, segment in zip(sample.ids, sample.sequence_ids, sample.type_ids, strict=True):
-            if text is None or not self._slots or self._slots[-1][1] != text:
-                self._slots.append((token, text, segment))
-        self.size = len(self._slots) - texts
-
-    def room(self, max_length: int) -> int:
-        """The tokens left for text."""
-        if max_length < len(self._slots):
-            raise ZooError(
-                f"data.max_length={max_length} leaves no room for text. Set it to {len(self._slots)} or more."
-            )
-        return max_length - self.size
-
-    def around(self, *texts: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        """The ids, their segments, and the position at which the last text starts."""
-        parts = [[token] if text is None else texts[text] for token, text, _ in self._slots]
-        lengths = [len(part) for part in parts]
-        last = [text for _, text, _ in self._slots].index(len(texts) - 1)
-        segments = np.repeat([segment for *_, segment in self._slots], lengths).astype(np.int8)
-        return np.concatenate(parts, dtype=np.int32), segments, sum(lengths[:last])
 
 
 class Tokenizer:
@@ -133,20 +104,17 @@ class Tokenizer:
         if isinstance(columns[0][0], np.ndarray):
             yield from (Example(ids[:max_length], truncated=len(ids) > max_length) for ids in columns[0])
             return
-        self.frame(len(columns)).room(max_length)
-        columns = [[self.opening(text, max_length) for text in column] for column in columns]
-        rows = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
-        for row, encoding in zip(rows, self.encodings(rows, special=True), strict=True):
-            if truncated := len(encoding) > max_length:
-                self.backend.enable_truncation(max_length)
-                [encoding] = self.backend.encode_batch_fast([row])
-                self.backend.no_truncation()
-            segments = np.array(encoding.type_ids, np.int8) if len(columns) == 2 else None
-            yield Example(np.array(encoding.ids, np.int32), segments, truncated=truncated)
+        frame = self.frame(len(columns))
+        room = frame.room(max_length)
+        # All columns share one stream, since the texts of a pair have many words in common.
+        ids = ids_of(
+            self.backend, (self.opening(text, max_length) for row in zip(*columns, strict=True) for text in row)
+        )
+        yield from (frame.example(texts, room) for texts in zip(*[ids] * len(columns), strict=True))
 
     def opening(self, text: str, tokens: int) -> str:
         """A very long text up to a point that lies past so many tokens, and any other whole."""
-        if len(text) <= _BATCH_CHARACTERS:
+        if len(text) <= BATCH_CHARACTERS:
             return text
         end = found = 0
         for piece, _ in pieces([text]):
@@ -160,14 +128,7 @@ class Tokenizer:
     ) -> Iterator[tokenizers.Encoding]:
         """A row is a text or a pair of texts."""
         encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
-        batch, size = [], 0
-        for row in rows:
-            batch.append(row)
-            size += len(row) if isinstance(row, str) else sum(map(len, row))
-            if len(batch) == _BATCH_ROWS or size >= _BATCH_CHARACTERS:
-                yield from encode(batch, add_special_tokens=special)
-                batch, size = [], 0
-        yield from encode(batch, add_special_tokens=special)
+        return (encoding for batch in batches(rows) for encoding in encode(batch, add_special_tokens=special))
 
     def encode_documents(self, documents: Sequence[Any]) -> Iterator[np.ndarray]:
         """The ids of texts of any length, with no special tokens."""
@@ -183,11 +144,8 @@ class Tokenizer:
             for piece, follows in pieces(document.chunks() if isinstance(document, TextFile) else [document])
         )
         lead = len(self.backend.encode(_LEAD, add_special_tokens=False))
-        encodings = self.encodings(_LEAD * follows + piece for _, piece, follows in texts)
-        runs = (
-            (index, np.array(encoding.ids, np.int32)[lead * follows :])
-            for (index, _, follows), encoding in zip(cut, encodings, strict=True)
-        )
+        encoded = ids_of(self.backend, (_LEAD * follows + piece for _, piece, follows in texts))
+        runs = ((index, ids[lead * follows :]) for (index, _, follows), ids in zip(cut, encoded, strict=True))
         return (map(itemgetter(1), group) for _, group in groupby(runs, itemgetter(0)))
 
     def files(self) -> dict[str, str]:
