@@ -106,6 +106,29 @@ def test_damaged_tokenizer_settings_and_templates():
     refusals(attempt, changes)
 
 
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("'{:>N}'.format('a')", "  a"),
+        ("'{x:{w}}'.format_map({'x': 'a', 'w': 'N'})", "a  "),
+        ("'%.Nf' % 1", "1.000"),
+        ("'%*s%%' | format(N, 'a')", "  a%"),
+        ("'a'.ljust(N) ~ 7 % 4", "a  3"),
+        ("'a' | center(N)", " a "),
+        ("'a' | indent(width=N, first=true)", "   a"),
+        ("['é'] | tojson(indent=N)", '[\n   "é"\n]'),
+    ],
+)
+def test_a_template_pads_only_so_far(expression, expected):
+    def rendered(width):
+        settings = {"chat_template": "{{ " + expression.replace("N", str(width)) + " }}"}
+        return Chat(Tokenizer(Tokenizer.of_bytes(causal=True).backend, settings)).render([], reply=True)
+
+    assert rendered(3) == expected
+    with pytest.raises(ZooError, match="pads a value to over 10,000 characters"):
+        rendered(10_001)
+
+
 UNDER_A_CAP = """
 import resource, sys
 from pathlib import Path

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
 
-from zoo.data.sandbox import Sandbox
+from zoo.data.sandbox import Sandbox, padded
 from zoo.data.tokenizer import Tokenizer
 from zoo.errors import ZooError
 
@@ -31,7 +32,7 @@ class Chat:
         self._sandbox = environment = Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"], optimized=False
         )
-        environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+        environment.filters["tojson"] = padded(partial(json.dumps, ensure_ascii=False))
         environment.globals |= {
             "raise_exception": _refuse,
             "strftime_now": (now or datetime.now()).strftime,

@@ -12,3 +12,5 @@ SHEET_CELLS = 25_000_000
 # A chat template, and its processor time for one conversation.
 TEMPLATE_CHARACTERS = 200_000
 TEMPLATE_SECONDS = 5
+# The width to which it may pad or indent a value.
+TEMPLATE_PADDING = 10_000
