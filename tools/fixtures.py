@@ -56,6 +56,7 @@ def main(name: str) -> None:
 
         adapter = Path("lora/adapter/adapter_config.json")
         adapter.write_text(json.dumps(json.loads(adapter.read_text()) | {"base_model_name_or_path": "model"}, indent=2))
+        adapter.with_name("base_location.json").unlink()
         for source, expected in (("model", "expected.jsonl"), ("lora/adapter", "adapter-expected.jsonl")):
             shutil.copytree(source, models / Path(source).name)
             found = zoo.load(source, precision="fp32").predict(_ROWS)

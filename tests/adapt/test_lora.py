@@ -1,6 +1,7 @@
 """PEFT is the reference: it opens the adapter that zoo saves, and must compute what zoo computed."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,45 @@ def test_an_adapter_trained_on_an_adapter_brings_its_base():
     save(randomised(*first))
     Path("out").rename("first")
     assert_agrees(randomised(*first, "checkpoint=first/adapter"), "lm")
+
+
+def loss_of(adapter):
+    job = support.job(f"checkpoint={adapter}", "data.train=rows.jsonl", "model.dropout=0")
+    return support.gradients(job)[0]
+
+
+@pytest.mark.parametrize("more", [[], ["model.rope_theta=50"]], ids=["beside", "inside"])
+def test_an_adapter_moves_with_its_base(more):
+    save(randomised(*settings("llama", "lm", *LORA, *more)))
+    expected = loss_of("out/adapter")
+    Path("moved").mkdir()
+    for name in ("reference", "out"):
+        Path(name).rename(f"moved/{name}")
+    assert loss_of("moved/out/adapter") == expected
+
+
+def test_an_adapter_never_guesses_between_two_bases():
+    save(randomised(*settings("llama", "lm", *LORA)))
+    expected = loss_of("out/adapter")
+    shutil.copytree("out", "copy/out")
+    assert loss_of("copy/out/adapter") == expected
+    shutil.copytree("reference", "copy/reference")
+    assert loss_of("copy/out/adapter") == expected
+    shutil.copy("out/model/model.safetensors", "copy/reference")
+    with pytest.raises(zoo.ZooError, match="which differ"):
+        loss_of("copy/out/adapter")
+    support.edit_json("copy/out/adapter/adapter_config.json", base_model_name_or_path="reference")
+    assert loss_of("copy/out/adapter") == expected
+
+
+@pytest.mark.parametrize("out", ["out", "${oc.env:FOLDER}/out"])
+def test_an_adapter_names_no_folder_from_the_environment(out, monkeypatch):
+    common = settings("gpt2", "lm", *LORA, "train.max_steps=1")
+    shutil.move("reference", "private/reference")
+    monkeypatch.setenv("FOLDER", "private")
+    folder = Path(run_train(*common, "checkpoint=${oc.env:FOLDER}/reference", f"out={out}").out)
+    assert not [path for path in folder.glob("adapter/*.json") if "private" in path.read_text()]
+    assert loss_of(folder / "adapter") == pytest.approx(loss_of(folder / "model"), rel=1e-4)
 
 
 def test_only_adapters_new_layers_and_added_rows_change():

@@ -51,6 +51,7 @@ def test_an_unexpected_tensor_is_named_even_when_the_head_changes(name):
         ({"activation_function": "mish"}, "'mish' is not a choice"),
         ({"activation_function": "${oc.env:HOME}"}, r"'\$\{oc.env:HOME\}' is not a choice"),
         ({"model_type": "t5"}, "model type is 't5'"),
+        ({"n_layer": 10_001}, "more than 10,000 layers"),
         ({"problem_type": "something_else"}, "no trained head"),
     ],
 )

@@ -1,14 +1,17 @@
-"""An adaptation as the content of an adapter's folder."""
+"""An adaptation as the content of an adapter's folder. As a model is stored for transformers, this is for PEFT."""
 
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zoo.adapt.lora import SCORES, Adaptation, change_name, factor_names
-from zoo.checkpoint import LazyTensor
+from zoo.checkpoint import Checkpoint, LazyTensor, json_text
 
+ADAPTER_FORMAT = "peft"
 _TASKS = {
     "next_token": "CAUSAL_LM",
     "sequence": "SEQ_CLS",
@@ -39,9 +42,23 @@ def _with_change(table: LazyTensor, ids: list[int], change: np.ndarray) -> LazyT
 
 
 def adapter_of(
+    adaptation: Adaptation, stored: Mapping[str, LazyTensor], base: Checkpoint, kind: str, source: str, folder: Path
+) -> Checkpoint:
+    """`base` has what `base_of` gives, and is found at `source`. `kind` is the output's, and `folder` the adapter's."""
+    settings, tensors = _content(adaptation, stored, base.tensors, kind)
+    settings["base_model_name_or_path"] = source
+    settings["auto_mapping"] = {"base_model_class": base.config["architectures"][0], "parent_library": "transformers"}
+    files = {**base.files, "merged_config.json": json_text(base.config)}
+    if Path(source).anchor == folder.anchor:
+        # Other programs read a relative path from the current folder, so the settings cannot hold one.
+        relative = Path(os.path.relpath(source, folder)).as_posix()
+        files["base_location.json"] = json_text({"recorded": source, "relative": relative})
+    return Checkpoint(settings, tensors, files)
+
+
+def _content(
     adaptation: Adaptation, stored: Mapping[str, LazyTensor], base: Mapping[str, LazyTensor], kind: str
 ) -> tuple[dict[str, Any], dict[str, LazyTensor]]:
-    """The settings and the tensors. `base` is what `base_of` gives, and `kind` that of the output."""
     prefix, records = adaptation.keys.prefix, adaptation.records
 
     def named(name: str) -> str:
@@ -70,10 +87,8 @@ def adapter_of(
 
     # The reader saves a task's own layers under their outermost name, and cannot save a part of one again.
     modules = (m.partition(".")[0] if kind in SCORES and not m.startswith(prefix) else m for m in adaptation.modules)
-    first, alphas = (
-        next(iter(records.values())),
-        {target: record.alpha or record.r for target, record in records.items()},
-    )
+    first = next(iter(records.values()))
+    alphas = {target: record.alpha or record.r for target, record in records.items()}
     alpha = first.alpha or first.r
     settings = {
         "peft_type": "LORA",

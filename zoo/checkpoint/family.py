@@ -12,6 +12,7 @@ from zoo.errors import ZooError, listed
 from zoo.registry import Registry, sole
 
 _MAX_LAYERS = 10_000
+_CONFIG = "The checkpoint's config.json"
 
 
 def family_of(config: Mapping[str, Any], registry: Registry) -> type[ModelConfig]:
@@ -28,6 +29,14 @@ def family_of(config: Mapping[str, Any], registry: Registry) -> type[ModelConfig
     )
 
 
+def stored_model(family: type[ModelConfig], config: Mapping[str, Any]) -> ModelConfig:
+    with parsing(_CONFIG):
+        model = parse(family, {"name": "auto", **family.settings_from(config)}, "config.json: model")
+    if model.num_layers > _MAX_LAYERS:
+        raise ZooError(f"{_CONFIG} gives more than {_MAX_LAYERS:,} layers. Correct it.")
+    return model
+
+
 @dataclass(frozen=True)
 class Architecture:
     """A model and the output that its config.json declares. One that declares none has hidden states."""
@@ -37,13 +46,9 @@ class Architecture:
 
     @classmethod
     def of(cls, config: Mapping[str, Any], registry: Registry) -> Self:
-        family = family_of(config, registry)
-        labels = config.get("id2label")
-        with parsing("The checkpoint's config.json"):
-            model = parse(family, {"name": "auto", **family.settings_from(config)}, "config.json: model")
+        model, labels = stored_model(family_of(config, registry), config), config.get("id2label")
+        with parsing(_CONFIG):
             size = len(labels) if labels else int(config.get("num_labels", 2))
-        if model.num_layers > _MAX_LAYERS:
-            raise ZooError(f"The checkpoint's config.json gives more than {_MAX_LAYERS:,} layers. Correct it.")
         declared = config.get("architectures")
         kinds = [kind for kind, name in model.architectures.items() if isinstance(declared, list) and name in declared]
         return cls(model, Output(kinds[0] if kinds else "hidden", size))

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from zoo.checkpoint import Checkpoint, read_companions
-from zoo.checkpoint.family import family_of
+from zoo.checkpoint.family import family_of, stored_model
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.sources import locate
 from zoo.config.head import HeadConfig
@@ -30,7 +30,7 @@ def choose_model(config: RunConfig, checkpoint: Checkpoint | None, registry: Reg
             f"model={choice.name} is a {family.model_type}, but the checkpoint is a "
             f"{checkpoint.config.get('model_type')}. Leave model= out: a checkpoint supplies its architecture."
         )
-    stored = asdict(parse(family, {"name": "auto", **family.settings_from(checkpoint.config)}, "config.json: model"))
+    stored = asdict(stored_model(family, checkpoint.config))
     if isinstance(choice, Auto):
         return parse(family, {**stored, **choice.settings}, "model")
 
@@ -39,14 +39,19 @@ def choose_model(config: RunConfig, checkpoint: Checkpoint | None, registry: Reg
         # The entry's own weights: their config.json has the last word on whatever the user has not changed.
         changed = {key: value for key, value in asdict(choice).items() if value != getattr(preset, key)}
         return parse(family, {**stored, "name": choice.name, "pretrained": choice.pretrained, **changed}, "model")
-    for field in family.stored_as:
+    for field in structure_of(choice):
         value = getattr(choice, field)
-        if value == getattr(preset, field) != stored[field] and not field.endswith(("_dropout", "_std")):
+        if value == getattr(preset, field) != stored[field]:
             raise ZooError(
                 f"model={choice.name} has {field}={value}, but the checkpoint has {stored[field]}. "
                 "Leave model= out: a checkpoint supplies its architecture."
             )
     return choice
+
+
+def structure_of(model: ModelConfig) -> list[str]:
+    """The stored fields that decide what given weights compute."""
+    return [field for field in model.stored_as if not field.endswith(("_dropout", "_std"))]
 
 
 def stored_head(

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from zoo.adapt.stored import adapter_of, base_of
-from zoo.checkpoint import Architecture, Checkpoint, LazyTensor, Reading, json_text, manifest
+from zoo.adapt.stored import ADAPTER_FORMAT, adapter_of, base_of
+from zoo.checkpoint import Architecture, Checkpoint, LazyTensor, Reading, manifest
 from zoo.checkpoint.sources import NATIVE_FORMAT
 from zoo.config.adapt import each
+from zoo.config.environment import Expanded
 from zoo.config.format import Format
 from zoo.config.model import ModelConfig
 from zoo.config.run import TokenRole
 from zoo.run.job import Job
+from zoo.run.origin import structure_of
 
 _ROLES: tuple[TokenRole, ...] = ("bos_token", "eos_token", "pad_token")
-_ADAPTER_FORMAT, _BASE = "peft", "adapter/base"
+_BASE = "adapter/base"
 
 
 def outputs(job: Job) -> dict[str, tuple[str, Checkpoint]]:
@@ -27,12 +29,11 @@ def outputs(job: Job) -> dict[str, tuple[str, Checkpoint]]:
     if job.adaptation is None:
         return {"model": (NATIVE_FORMAT, _checkpoint(job, stored))}
 
-    base, source, kind = _checkpoint(job, base_of(job.adaptation, stored)), _base_name(job), job.task.output.kind
-    settings, tensors = adapter_of(job.adaptation, stored, base.tensors, kind)
-    settings["base_model_name_or_path"] = source or str(Path(job.config.out, _BASE).expanduser().absolute())
-    settings["auto_mapping"] = {"base_model_class": base.config["architectures"][0], "parent_library": "transformers"}
-    adapter = Checkpoint(settings, tensors, {**base.files, "merged_config.json": json_text(base.config)})
-    folders = {"adapter": (_ADAPTER_FORMAT, adapter)} | ({} if source else {_BASE: (NATIVE_FORMAT, base)})
+    base, source = _checkpoint(job, base_of(job.adaptation, stored)), _base_name(job)
+    out = Path(job.config.out).expanduser().resolve()
+    own = f"./{_BASE}" if isinstance(job.config.out, Expanded) else str(out / _BASE)
+    adapter = adapter_of(job.adaptation, stored, base, job.task.output.kind, source or own, out / "adapter")
+    folders = {"adapter": (ADAPTER_FORMAT, adapter)} | ({} if source else {_BASE: (NATIVE_FORMAT, base)})
     if all(record.merge_weights for record in each(job.config.lora)):
         folders["model"] = NATIVE_FORMAT, _merged(job, base, adapter)
     return folders
@@ -65,16 +66,18 @@ def _checkpoint(job: Job, tensors: Mapping[str, LazyTensor]) -> Checkpoint:
 
 
 def _base_name(job: Job) -> str | None:
-    """The source's hub id or folder, if other programs would find there the very model that was frozen."""
+    """The source's hub id or folder, if other programs would find there the very model that was frozen.
+
+    A name from the environment is never written down.
+    """
     name, source = job.config.checkpoint, job.checkpoint
-    if not (name and source) or source.adapter or job.config.compression:
+    if not (name and source) or isinstance(name, Expanded) or source.adapter or job.config.compression:
         return None
     other_prefix = job.keys.other_prefix or ()
     if any(tensor.encoding or stored.startswith(other_prefix) for stored, tensor in source.tensors.items()):
         return None
     before = Architecture.of(source.config, job.registry).model
-    fields = [key for key in before.stored_as if not key.endswith(("_dropout", "_std"))]
-    if any(getattr(before, key) != getattr(job.config.model, key) for key in fields):
+    if any(getattr(before, key) != getattr(job.config.model, key) for key in structure_of(before)):
         return None
     if not (path := Path(name).expanduser()).exists():
         return {model.name: model.pretrained for model in job.registry.records(ModelConfig)}.get(name) or name
@@ -92,7 +95,7 @@ class _OnBase(Reading):
 
 def _merged(job: Job, base: Checkpoint, adapter: Checkpoint) -> Checkpoint:
     """What the format's own reader makes of the two, so that `model` and `adapter` cannot disagree."""
-    format, folder = job.registry.get(Format, _ADAPTER_FORMAT, "format"), job.temporary / "adapter"
+    format, folder = job.registry.get(Format, ADAPTER_FORMAT, "format"), job.temporary / "adapter"
     shutil.rmtree(folder, ignore_errors=True)
     format.write(adapter, folder)
     return replace(format.read(folder, _OnBase(job.registry, frozen=base)), adapter=None)

@@ -20,6 +20,7 @@ from zoo.checkpoint import (
 )
 from zoo_plugins.formats.common import unwrapped
 from zoo_plugins.formats.peft import MERGED_CONFIG, OLD_WEIGHTS, SETTINGS, WEIGHTS
+from zoo_plugins.formats.peft.base import open_base
 from zoo_plugins.formats.peft.merge import merge
 from zoo_plugins.formats.torch.reader import read_file
 
@@ -59,16 +60,7 @@ def read(folder: Path, reading: Reading) -> Checkpoint:
         tensors = unwrapped(read_tensors(inside(folder, WEIGHTS)))
     adapter = Checkpoint(settings, tensors, files)
 
-    name = reading.base or settings.get("base_model_name_or_path")
-    try:
-        base = reading.open_base(str(name or ""))
-    except ZooError as error:
-        if reading.depth:
-            raise
-        raise ZooError(
-            f"The adapter's base, {name!r}, does not open. Correct base_model_name_or_path in {folder / SETTINGS}, "
-            f"or give `zoo convert` --base. {error}"
-        ) from None
+    name, base = open_base(folder, str(settings.get("base_model_name_or_path") or ""), reading)
     with parsing(folder):
         merged = _merged(base, adapter, reading)
     return replace(merged, adapter=replace(adapter, config=settings | {"base_model_name_or_path": name}))
