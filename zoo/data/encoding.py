@@ -42,7 +42,7 @@ def ids_of(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> Iterator[np.n
     for batch in batches(texts):
         if size > _REMEMBERED:
             known, size = {}, 0
-        rows = list(map(_WORD.findall, batch))
+        rows = list(map(_words, batch))
         new = list(set(chain.from_iterable(rows)).difference(known))
         known.update(zip(new, (array("i", ids).tobytes() for ids in _encoded(backend, new)), strict=True))
         size += sum(map(len, new))
@@ -63,6 +63,11 @@ def goes_by_word(backend: tokenizers.Tokenizer) -> bool:
     # A run of spaces lies within a word, unless the normalizer makes more of them.
     within = all(content.isspace() and "BertNormalizer" not in kinds for content in spaced)
     return within and not any(token.rstrip or token.single_word for token in added)
+
+
+def _words(text: str) -> list[str]:
+    """Most texts have no white space but single spaces, and those split several times faster without the pattern."""
+    return text.replace(" ", "\0 ").split("\0") if text.isprintable() and "  " not in text else _WORD.findall(text)
 
 
 def _encoded(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> Iterator[list[int]]:
