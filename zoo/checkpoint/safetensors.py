@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from zoo.checkpoint.lazy import LazyTensor, dtype_of
 from zoo.errors import ZooError
 
-_MAX_THREADS = 4
+_MAX_THREADS, _EARLY_BYTES = 4, 1 << 20
 # The format's codes, and numpy's names.
 _TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool"}
 _TYPES |= {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "C64": "complex64"}
@@ -70,6 +71,9 @@ def write_tensors(tensors: Mapping[str, LazyTensor], path: Path, **metadata: str
         with path.open("r+b") as file:
             file.seek(8 + len(encoded) + starts[name])
             tensors[name].write(file)
+            if sys.platform == "linux" and tensors[name].nbytes >= _EARLY_BYTES:
+                # New pages set off for the disk, so a sync has little left to do, and those already there are reused.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     # Tensors that come a few rows at a time take little memory each, so several are under way at once.
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as threads:
