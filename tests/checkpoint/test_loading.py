@@ -53,6 +53,7 @@ def test_an_unexpected_tensor_is_named_even_when_the_head_changes(name):
         ({"model_type": "t5"}, "model type is 't5'"),
         ({"n_layer": 10_001}, "more than 10,000 layers"),
         ({"problem_type": "something_else"}, "no trained head"),
+        ({"architectures": "GPT2Model"}, "no trained head"),
     ],
 )
 def test_a_config_that_does_not_fit_is_refused(settings, message):

@@ -37,6 +37,12 @@ def stored_model(family: type[ModelConfig], config: Mapping[str, Any]) -> ModelC
     return model
 
 
+def declared_outputs(model: ModelConfig, config: Mapping[str, Any]) -> list[str]:
+    """The kinds of output whose classes a config.json names."""
+    declared = config.get("architectures")
+    return [kind for kind, name in model.architectures.items() if isinstance(declared, list) and name in declared]
+
+
 @dataclass(frozen=True)
 class Architecture:
     """A model and the output that its config.json declares. One that declares none has hidden states."""
@@ -49,8 +55,7 @@ class Architecture:
         model, labels = stored_model(family_of(config, registry), config), config.get("id2label")
         with parsing(_CONFIG):
             size = len(labels) if labels else int(config.get("num_labels", 2))
-        declared = config.get("architectures")
-        kinds = [kind for kind, name in model.architectures.items() if isinstance(declared, list) and name in declared]
+        kinds = declared_outputs(model, config)
         return cls(model, Output(kinds[0] if kinds else "hidden", size))
 
     @property

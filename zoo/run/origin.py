@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from zoo.checkpoint import Checkpoint, read_companions
-from zoo.checkpoint.family import family_of, stored_model
+from zoo.checkpoint.family import declared_outputs, family_of, stored_model
 from zoo.checkpoint.manifest import Manifest
 from zoo.checkpoint.sources import locate
 from zoo.config.head import HeadConfig
@@ -66,10 +66,10 @@ def stored_head(
         if not isinstance(choice, Auto) and choice.name != name:
             return None
         return parse(type(registry.get(HeadConfig, name, "head")), manifest.head, "zoo.json: head")
-    declared = checkpoint.config.get("architectures") or ()
+    declared = declared_outputs(model, checkpoint.config)
     # Any checkpoint has hidden states, whatever it declares, so a head that reads only those is asked last.
     for head in sorted(wanted, key=lambda head: head.output_kind == "hidden"):
-        if head.output_kind == "hidden" or model.architectures.get(head.output_kind) in declared:
+        if head.output_kind in ("hidden", *declared):
             settings = head.recognize(checkpoint)
             if settings is not None:
                 return parse(type(head), {**asdict(head), **settings}, "config.json: head")
