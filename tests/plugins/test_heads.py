@@ -296,6 +296,13 @@ def test_embeddings_follow_a_sentence_transformers_folder(flag, pool):
     assert support.read_rows("out/predictions.jsonl") == [{"embedding": row} for row in range(len(TEXTS))]
 
 
+def test_a_damaged_list_of_modules_is_named():
+    reference("bert", "embed")
+    Path("reference/modules.json").write_text('["Transformer"]')
+    with pytest.raises(zoo.ZooError, match=r"modules\.json is cut short or damaged"):
+        zoo.load("reference")
+
+
 def test_masks_are_filled_in():
     model = reference("bert", "mlm")
     tokenizer = transformers.AutoTokenizer.from_pretrained("reference")

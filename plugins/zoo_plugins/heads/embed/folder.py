@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zoo.api import ZooError, listed
-from zoo.checkpoint import parse_json
+from zoo.checkpoint import parse_json, parsing
 from zoo_plugins.heads.embed import Embed
 
 _MODULES, _POOLING, _TOKENS = "modules.json", "1_Pooling/config.json", "sentence_bert_config.json"
@@ -23,8 +23,8 @@ _MODES = {
 def read_settings(files: Mapping[str, str]) -> dict[str, Any] | None:
     if _MODULES not in files:
         return None
-    modules = parse_json(f'{{"modules": {files[_MODULES]}}}', _MODULES)["modules"]
-    layers = [str(module.get("type")).rpartition(".")[2] for module in modules]
+    with parsing(_MODULES):
+        layers = [module["type"].rpartition(".")[2] for module in json.loads(files[_MODULES])]
     if layers not in (_LAYERS, _LAYERS[:2]) or _POOLING not in files:
         raise ZooError(
             f"The sentence-transformers modules {listed(layers)} are not implemented, only {listed(_LAYERS)}."
