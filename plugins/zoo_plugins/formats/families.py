@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from zoo.api import ModelConfig, Output, ZooError, listed
-from zoo.checkpoint import Architecture, Checkpoint, KeyTable, LazyTensor, Reading, is_compressed, match_tensors
+from zoo.checkpoint import Architecture, Checkpoint, Key, KeyTable, LazyTensor, Reading, is_compressed, match_tensors
 from zoo_plugins.models.bert import Bert
 from zoo_plugins.models.gpt2 import Gpt2
 from zoo_plugins.models.llama.config import Decoder, Llama, Mistral, Qwen2, Qwen3
@@ -23,6 +23,22 @@ _LASTING = ("bos_token_id", "eos_token_id", "pad_token_id", "id2label", "label2i
 
 def head_size(model: Decoder) -> int:
     return model.head_size or model.hidden_size // model.num_heads
+
+
+def biases_of(model: Bert | Gpt2 | Decoder) -> tuple[bool, bool, bool]:
+    """Whether attention's inputs, its output, and the feed-forward layers have any."""
+    if isinstance(model, Gpt2):
+        return model.qkv_bias, model.attention_out_bias, model.mlp_bias
+    return (model.attention_bias, model.attention_bias, True) if isinstance(model, Bert) else model.biases
+
+
+def decoder_inputs(model: Decoder, qkv: tuple[str, ...], gate_and_up: tuple[str, str], *, paired: bool) -> list[Key]:
+    """The keys of the fused matrices. `paired` says that the format rotates neighbours."""
+    shares, heads = (model.num_heads, model.kv_heads, model.kv_heads), (head_size(model),) * 2 if paired else ()
+    return [
+        Key("blocks.{n}.attention.qkv", qkv, shares=shares, interleaved=heads),
+        Key("blocks.{n}.feed_forward.up", gate_and_up),
+    ]
 
 
 def parameter_shapes(architecture: Architecture) -> Shapes:
@@ -44,13 +60,9 @@ def parameter_shapes(architecture: Architecture) -> Shapes:
     queries, keys, inner, gates = size, size, model.ffn_size or 4 * size, 1
     if isinstance(model, Decoder):
         queries, keys, gates = model.num_heads * head_size(model), model.kv_heads * head_size(model), 2
-        biases = model.biases
     else:
         linear("embeddings.positions", model.max_positions, bias=False)
-        if isinstance(model, Gpt2):
-            biases = model.qkv_bias, model.attention_out_bias, model.mlp_bias
-        else:
-            biases = model.attention_bias, model.attention_bias, True
+    biases = biases_of(model)
     for block in (f"blocks.{n}" for n in range(model.num_layers)):
         norm(f"{block}.attention_norm")
         linear(f"{block}.attention.qkv", queries + 2 * keys, bias=biases[0])

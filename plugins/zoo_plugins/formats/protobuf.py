@@ -20,7 +20,7 @@ _FLOAT_DATA, _INT32_DATA, _RAW_DATA = 4, 5, 9
 _TYPES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10, "float64": 11, "bfloat16": 16}
 
 
-def type_code(name: str, tensor: LazyTensor) -> int:
+def _type_code(name: str, tensor: LazyTensor) -> int:
     if tensor.dtype.name not in _TYPES:
         raise ZooError(f"{name} has the type {tensor.dtype.name}, which zoo does not write to ONNX. Add --dtype.")
     return _TYPES[tensor.dtype.name]
@@ -45,7 +45,7 @@ def write_model(
         file.write(model.SerializeToString() + _start(_GRAPH, 0) + graph)
         begin = file.tell() - len(graph)
         for name, tensor in tensors.items():
-            header = onnx.TensorProto(name=name, dims=tensor.shape, data_type=type_code(name, tensor))
+            header = onnx.TensorProto(name=name, dims=tensor.shape, data_type=_type_code(name, tensor))
             if data:
                 with data.open("ab") as outside:
                     place = {"location": data.name, "offset": outside.tell(), "length": tensor.nbytes}

@@ -21,7 +21,11 @@ class Findings:
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def raise_refusals(self) -> None:
+    def raise_refusals(self, unknown: str) -> None:
+        """`unknown` is the reason to give for the keys that nothing has read."""
+        for section in self.sections:
+            for key in list(section.left()):
+                section.refuse(key, unknown)
         if self.refused:
             raise ZooError("\n  ".join(["zoo would compute something else. Change or remove:", *self.refused]))
 

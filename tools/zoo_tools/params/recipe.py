@@ -37,9 +37,7 @@ def recipe_from(values: object, registry: Registry, *, synthetic: bool = False) 
     recipe = {"model": _model(model, registry), **data(layout, model, synthetic=synthetic), **controls}
     for section in root.findings.sections:
         section.skip(*_HARMLESS.split())
-        for key in list(section.left()):
-            section.refuse(key, "zoo has no such setting")
-    root.findings.raise_refusals()
+    root.findings.raise_refusals("zoo has no such setting")
     return recipe, root.findings
 
 

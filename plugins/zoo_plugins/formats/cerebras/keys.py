@@ -2,7 +2,7 @@
 
 from zoo.api import ModelConfig
 from zoo.checkpoint import Key, KeyTable
-from zoo_plugins.formats.families import head_size
+from zoo_plugins.formats.families import decoder_inputs
 from zoo_plugins.models.llama.config import Decoder
 
 _DENSE = "ffn.0.linear_layer"
@@ -17,11 +17,7 @@ def _common(prefix: str, stack: str, second_norm: str, model: ModelConfig | None
     layer = f"{prefix}{stack}.layers.{{n}}"
     qkv, up = tuple(f"{layer}.self_attn.proj_{part}_dense_layer" for part in "qkv"), f"{layer}.ffn.{_DENSE}"
     if isinstance(model, Decoder):
-        shares, heads = (model.num_heads, model.kv_heads, model.kv_heads), (head_size(model),) * 2
-        inputs = [
-            Key("blocks.{n}.attention.qkv", qkv, shares=shares, interleaved=heads),
-            Key("blocks.{n}.feed_forward.up", (f"{up}_for_glu", up)),
-        ]
+        inputs = decoder_inputs(model, qkv, (f"{up}_for_glu", up), paired=True)
     else:
         inputs = [Key("blocks.{n}.attention.qkv", qkv), Key("blocks.{n}.feed_forward.up", up)]
     return [

@@ -5,7 +5,7 @@ from typing import Any
 
 from zoo.api import ModelConfig
 from zoo.checkpoint import Architecture
-from zoo_plugins.formats.families import essentials
+from zoo_plugins.formats.families import biases_of, essentials
 from zoo_plugins.models.bert import Bert
 from zoo_plugins.models.gpt2 import Gpt2
 from zoo_plugins.models.llama.config import Decoder
@@ -25,10 +25,7 @@ def model_of(params: Mapping[str, Any], *, bert: bool) -> ModelConfig:
     values = {key: value for key, value in params.items() if key not in _TRAINING and "initializer" not in key}
     section = Section(values | {"initializer_range": params.get("initializer_range")}, "model")
     model = model_config(section, bert=bert)
-    for part in section.findings.sections:
-        for key in list(part.left()):
-            part.refuse(key, "zoo does not know what this does to the model")
-    section.findings.raise_refusals()
+    section.findings.raise_refusals("zoo does not know what this does to the model")
     return model
 
 
@@ -55,7 +52,6 @@ def params_of(architecture: Architecture) -> dict[str, Any]:
         **({} if norm == "layernorm" else {"norm_type": norm}),
     }
     if isinstance(model, Bert):
-        biases = model.attention_bias, model.attention_bias, True
         params |= {"dropout_rate": model.hidden_dropout, "encoder_nonlinearity": plain, "pooler_nonlinearity": "tanh"}
         params |= {"num_segments": model.num_segments} | ({} if model.mlm_bias else {"use_output_bias_in_mlm": False})
         heads: dict[str, dict[str, Any]] = {
@@ -66,14 +62,12 @@ def params_of(architecture: Architecture) -> dict[str, Any]:
         }
         params |= heads.get(output.kind, {})
     elif isinstance(model, Gpt2):
-        biases = model.qkv_bias, model.attention_out_bias, model.mlp_bias
         params |= {"dropout_rate": model.hidden_dropout, "embedding_dropout_rate": model.embedding_dropout}
         params |= {"nonlinearity": plain}
     else:
-        biases = model.biases
         params |= {"dropout_rate": 0.0, "nonlinearity": _GATES.get(model.activation, "swiglu"), **_rotary(model)}
     keys = "use_projection_bias_in_attention", "use_ffn_bias_in_attention", "use_ffn_bias"
-    return params | {key: False for key, present in zip(keys, biases, strict=True) if not present}
+    return params | {key: False for key, present in zip(keys, biases_of(model), strict=True) if not present}
 
 
 def _rotary(model: Decoder) -> dict[str, Any]:

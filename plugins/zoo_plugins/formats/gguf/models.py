@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.api import ModelConfig, ZooError, listed
 from zoo.checkpoint import Key, KeyTable
-from zoo_plugins.formats.families import head_size
+from zoo_plugins.formats.families import decoder_inputs, head_size
 from zoo_plugins.models.gpt2 import Gpt2
 from zoo_plugins.models.llama.config import Decoder, Llama, Qwen2, Qwen3
 
@@ -44,16 +44,8 @@ def architecture_name(model: ModelConfig) -> str:
 def key_table(model: ModelConfig, architecture: str) -> KeyTable:
     inputs = [Key("blocks.{n}.attention.qkv", "blk.{n}.attn_qkv"), Key("blocks.{n}.feed_forward.up", "blk.{n}.ffn_up")]
     if isinstance(model, Decoder):
-        qkv, shares = (
-            tuple(f"blk.{{n}}.attn_{part}" for part in "qkv"),
-            (model.num_heads, model.kv_heads, model.kv_heads),
-        )
-        # Only this architecture rotates neighbours.
-        heads = (head_size(model),) * 2 if architecture == "llama" else ()
-        inputs = [
-            Key("blocks.{n}.attention.qkv", qkv, shares=shares, interleaved=heads),
-            Key("blocks.{n}.feed_forward.up", ("blk.{n}.ffn_gate", "blk.{n}.ffn_up")),
-        ]
+        qkv = tuple(f"blk.{{n}}.attn_{part}" for part in "qkv")
+        inputs = decoder_inputs(model, qkv, ("blk.{n}.ffn_gate", "blk.{n}.ffn_up"), paired=architecture == "llama")
     return KeyTable(
         prefix="",
         keys=[
