@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from zoo.errors import ZooError
+from zoo.errors import ZooError, one_line
 
 # The small files that travel with a model.
 COMPANIONS = (
@@ -56,12 +56,7 @@ def parsing(path: object) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"[:200]
-        raise ZooError(f"{path} is cut short or damaged ({printable(cause)}). Fetch it again.") from None
-
-
-def printable(text: str) -> str:
-    """A file's text, safe for a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        raise ZooError(f"{path} is cut short or damaged ({one_line(cause)}). Fetch it again.") from None
 
 
 def check_size(size: int, what: object) -> None:

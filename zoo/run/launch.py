@@ -22,7 +22,7 @@ import torch
 
 from zoo.config.execution import RENDEZVOUS_VARIABLE, is_follower
 from zoo.config.run import RunConfig
-from zoo.errors import ZooError
+from zoo.errors import ZooError, log_to_terminal
 from zoo.registry import Registry
 from zoo.run.output import Result
 from zoo.run.stopping import Stopped, deferred_signals
@@ -110,9 +110,8 @@ def _be_a_rank(function: str, folder: Path) -> None:
         os._exit(_FAILED)
 
     threading.Thread(target=outlive_no_one, daemon=True).start()
-    rank, log = os.environ["RANK"], logging.getLogger("zoo")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
+    rank = os.environ["RANK"]
+    log_to_terminal()
     try:
         registry = Registry.discover()  # First, since only this can import the records of a plugin that is a file.
         config = pickle.loads((folder / "config").read_bytes())

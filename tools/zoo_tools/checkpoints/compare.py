@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zoo.checkpoint import Architecture, Checkpoint, LazyTensor
-from zoo.checkpoint.files import printable
+from zoo.errors import one_line
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Difference:
 
     def __str__(self) -> str:
         amount = f"{self.changed:,} of {self.size:,} values, by up to {self.largest:.3g} (relative {self.relative:.3g})"
-        return f"{printable(self.name)}: {self.problem or amount}"
+        return f"{one_line(self.name)}: {self.problem or amount}"
 
 
 def named(checkpoint: Checkpoint, architecture: Architecture | None) -> dict[str, LazyTensor]:

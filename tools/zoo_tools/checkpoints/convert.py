@@ -12,11 +12,10 @@ from typing import Any
 
 from zoo.checkpoint import Architecture, Checkpoint, Reading
 from zoo.checkpoint.atomic import atomically
-from zoo.checkpoint.files import printable
 from zoo.checkpoint.sources import NATIVE_FORMAT
 from zoo.config.format import Format
 from zoo.config.validate import parse
-from zoo.errors import ZooError, listed
+from zoo.errors import ZooError, listed, one_line
 from zoo.registry import Registry
 from zoo_tools.checkpoints.complete import check_complete
 from zoo_tools.checkpoints.destination import check_apart, claim
@@ -55,7 +54,7 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
         for path in kept:
             shutil.copy2(path, staged / path.name, follow_symlinks=False)
     for note in checkpoint.left_behind:
-        log.info(printable(f"Left behind: {note}."))
+        log.info(one_line(f"Left behind: {note}."))
     print(f"Wrote {options.destination} ({writer.name}{', verified' if options.verify else ''}).")
 
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from zoo.checkpoint import Reading
-from zoo.checkpoint.files import printable
-from zoo.errors import ZooError
+from zoo.errors import ZooError, one_line
 from zoo.registry import Registry
 from zoo_tools.checkpoints.compare import differences, named
 
@@ -39,7 +38,7 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
         print(json.dumps({"compared": count, "tensors": rows, "settings": settings}, indent=2))
     else:
         for key, (a, b) in settings.items():
-            print(printable(f"setting {key}: {a!r} and {b!r}"))
+            print(one_line(f"setting {key}: {a!r} and {b!r}"))
         print("\n".join(map(str, found)) or f"All {count} tensors are equal.")
     if found:
         raise ZooError(f"{len(found)} of {count} tensors differ.")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from zoo.checkpoint import Architecture, Checkpoint, LazyTensor, Reading
-from zoo.checkpoint.files import printable
 from zoo.checkpoint.manifest import Manifest
 from zoo.config.head import HeadConfig
+from zoo.errors import one_line
 from zoo.registry import Registry
 from zoo_tools.checkpoints.compare import named
 
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str], registry: Registry) -> None:
     width = max((len(tensor["name"]) for tensor in tensors), default=0)
     lines = [f"{key.replace('_', ' '):<13}{value or 'none'}" for key, value in report.items()]
     lines += ["", *(f"{tensor['name']:<{width}}  {tensor['dtype']:<9} {tensor['shape']}" for tensor in tensors)]
-    print(*map(printable, lines), sep="\n")
+    print(*map(one_line, lines), sep="\n")
 
 
 def _describe(checkpoint: Checkpoint, reading: Reading) -> dict[str, Any]:
