@@ -14,6 +14,7 @@ import random
 import shutil
 import signal
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +22,6 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
@@ -71,6 +71,7 @@ class Case:
                     os.kill(os.getpid(), signal.SIGKILL)
 
         def victim() -> None:
+            tempfile.tempdir = str(Path.cwd())  # A killed job cannot clear up.
             sys.addaudithook(audit)
             try:
                 _quietly(self.job)
@@ -171,7 +172,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
     options = parser.parse_args()
     torch.set_num_threads(1)  # A fork does not inherit threads.
-    with TemporaryDirectory() as folder, chdir(folder):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["ZOO_CACHE_DIR"] = folder
         for name, tally in run(options.only, options.kills, options.seed):
             print(f"{name}: {tally['kills']} kills, {tally['in a write']} in a write; {tally['jobs']} jobs, none lost")
