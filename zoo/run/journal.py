@@ -24,7 +24,7 @@ class Journal:
 
     def _plot(self, rows: Sequence[Row]) -> None:
         """TensorBoard's own writer has a thread, which would meet a full disk with a traceback."""
-        if self._events is None:
+        if self._events is None or not rows:
             return
         from tensorboard.compat.proto.event_pb2 import Event  # type: ignore[import-untyped]
         from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignore[import-untyped]
