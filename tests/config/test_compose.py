@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from support import REGISTRY, config, job
+from zoo.config.compose import launch
 from zoo.config.recipes import recipe_text
 from zoo.config.run import PLUGIN_GROUPS
 from zoo.errors import ZooError
@@ -128,3 +129,37 @@ def test_choosing_another_option_drops_the_recipes_keys_that_only_others_have(tm
     (tmp_path / "r.yaml").write_text("optimizer: {momentun: 0.5}")
     with pytest.raises(ZooError, match="momentun"):
         config("recipe=r.yaml", "optimizer=sgd")
+
+
+def chain(link, first="x", length=40):
+    lines = [f"a{n + 1}: {link.replace('@', f'a{n}')}" for n in reversed(range(length))]
+    Path("mine.yaml").write_text("\n".join([f"out: ${{a{length}}}", *lines, f"a0: {first}"]))
+
+
+@pytest.mark.parametrize(
+    ("link", "first", "length"),
+    [
+        ("${@}${@}", "''", 40),
+        ("['${@}', '${@}']", "x", 40),
+        ("${oc.select:@}${oc.select:@}", "x", 25),
+        ("${@}" * 20, "x" * 100_000, 1),
+    ],
+    ids=["text", "lists", "a resolver", "a long value"],
+)
+def test_interpolations_cannot_expand_without_bound(link, first, length):
+    chain(link, first, length)
+    with pytest.raises(ZooError, match="interpolations expand to over") as caught:
+        config("recipe=mine.yaml")
+    assert len(str(caught.value)) < 200
+
+
+def test_each_run_of_a_sweep_may_expand_as_far_as_one_alone(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["zoo"])
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
+    Path("mine.yaml").write_text(f"tokenizer: x\ndata.text: {'${tokenizer}' * 600}")
+    seen = []
+    launch("train", ["--multirun", "recipe=mine.yaml", "seed=1,2,3"], REGISTRY, lambda run: seen.append(run.data.text))
+    assert seen == ["x" * 600] * 3
+    chain("${@}${@}")
+    with pytest.raises(ZooError, match="interpolations expand to over"):
+        launch("train", ["recipe=mine.yaml"], REGISTRY, seen.append)

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -16,12 +15,11 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from zoo.config.entries import Recipe
 from zoo.config.environment import with_expressions
-from zoo.config.overrides import prepare
+from zoo.config.expansion import bounded_expansion
 from zoo.config.recipes import escaped, split_options
 from zoo.config.run import RunConfig
-from zoo.config.store import fill_store
+from zoo.config.store import install
 from zoo.config.validate import validate
 from zoo.errors import ZooError, suggest
 from zoo.registry import Registry
@@ -38,8 +36,8 @@ def compose(overrides: Sequence[str], registry: Registry, settings: Mapping[str,
     if recipe := values.pop("recipe", None):
         options["recipe"] = recipe
     overrides = [*overrides, *(f"{group}={option}" for group, option in options.items())]
-    with _short_errors(registry), hydra.initialize_config_module(_MODULE, version_base="1.3"):
-        config = hydra.compose(_PRIMARY, _install(overrides, registry, sweep=False))
+    with _short_errors(registry), bounded_expansion(), hydra.initialize_config_module(_MODULE, version_base="1.3"):
+        config = hydra.compose(_PRIMARY, install(overrides, registry, sweep=False))
         OmegaConf.set_struct(config, False)
         config.merge_with(values)
         return _validated(config, registry)
@@ -64,15 +62,15 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
             number = f"Run {HydraConfig.get().job.num}: " if options.multirun else ""
             failures.append(number + " ".join(str(error).split("\n    ")[:2]))
 
-    with _short_errors(registry), TemporaryDirectory() as scratch:
+    with _short_errors(registry), bounded_expansion(), TemporaryDirectory() as scratch:
         # Hydra writes nothing that lasts and leaves logging alone, whichever primary config is in use.
         quiet = [f"hydra.run.dir='{scratch}'", f"hydra.sweep.dir='{scratch}'", "hydra.output_subdir=null"]
         quiet += ["hydra/job_logging=none", "hydra/hydra_logging=none", f"hydra.job.name={command}"]
         if options.shell_completion:
-            _install([], registry, sweep=False)
+            install([], registry, sweep=False)
             argv = list(arguments)
         else:
-            argv = [*quiet, *_install(options.overrides, registry, sweep=options.multirun), *flags]
+            argv = [*quiet, *install(options.overrides, registry, sweep=options.multirun), *flags]
             if options.cfg and not (options.config_dir or options.config_path or options.multirun):
                 compose(options.overrides, registry)  # Hydra would print a mistaken config without a word.
         # Hydra takes its input from the process: the arguments, the line to complete, and whether to raise errors.
@@ -82,28 +80,6 @@ def launch(command: str, arguments: Sequence[str], registry: Registry, job: Call
         hydra.main(f"pkg://{_MODULE}", _PRIMARY, version_base="1.3")(run)()
     if failures:
         raise ZooError("\n".join(failures))
-
-
-def _install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
-    """Put the registry's entries into Hydra's store, and return the overrides as Hydra should see them."""
-    files: dict[str, Path] = {}
-    named, chosen = [], {}
-    for override in overrides:
-        key, _, value = override.lstrip("+").partition("=")
-        chosen[key] = value
-        if key == "recipe":
-            options = []
-            for option in value.split(",") if sweep else [value]:
-                if option.strip("'\"").lower().endswith((".yaml", ".yml")):
-                    files[name := f"file{len(files)}"] = Path(option.strip("'\"")).expanduser()
-                    option = name
-                elif option in (item.name for item in registry.records(Recipe)):
-                    registry.get(Recipe, option, "recipe")  # Hydra would settle a clash silently.
-                options.append(option)
-            override = f"recipe={','.join(options)}"
-        named.append(override)
-    fill_store(registry, files, chosen)
-    return prepare(named, registry, sweep=sweep)
 
 
 def _validated(config: DictConfig, registry: Registry, subfolder: str = "") -> RunConfig:

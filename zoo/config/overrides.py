@@ -16,7 +16,7 @@ _ASSIGNMENT = re.compile(r"\+{0,2}(?P<key>[A-Za-z_][\w.-]*)=(?P<value>.*)", re.D
 _QUOTED = re.compile(r"(['\"]).*\1", re.DOTALL)
 
 
-def prepare(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
+def as_meant(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
     """Force every key in, and quote the values of text keys.
 
     Which keys exist can depend on the checkpoint, so validation refuses the unknown ones, not Hydra. Quoting keeps

@@ -4,7 +4,7 @@ Hydra copies the whole store for every group that it looks at, and OmegaConf bui
 `--help` takes ten seconds, so here an option is built only when it is chosen, and the store is never copied.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from hydra.core.config_store import ConfigNode, ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
 from zoo.config.entries import Recipe
-from zoo.config.overrides import text_keys
+from zoo.config.overrides import as_meant, text_keys
 from zoo.config.recipes import read_recipe
 from zoo.config.run import PLUGIN_GROUPS, Settings
 from zoo.registry import Registry
@@ -38,8 +38,32 @@ class _Option(ConfigNode):
         return OmegaConf.create(self._values())
 
 
-def fill_store(registry: Registry, recipe_files: Mapping[str, Path], chosen: Mapping[str, str]) -> None:
-    """`recipe_files` are the user's own recipes, by option name. `chosen` are the overrides' values, by key."""
+def install(overrides: Sequence[str], registry: Registry, *, sweep: bool) -> list[str]:
+    """Fill the store, and return the overrides as Hydra should see them. A recipe's file becomes an option too."""
+    recipes = {item.name: item.path for item in registry.records(Recipe)}
+    files: dict[str, Path] = {}
+
+    def option(given: str) -> str:
+        if (path := given.strip("'\"")).lower().endswith((".yaml", ".yml")):
+            files[name := f"file{len(files)}"] = Path(path).expanduser()
+            return name
+        if given in recipes:
+            registry.get(Recipe, given, "recipe")  # Hydra would settle a clash silently.
+        return given
+
+    named, chosen = [], {}
+    for override in overrides:
+        key, _, value = override.lstrip("+").partition("=")
+        chosen[key] = value
+        if key == "recipe":
+            override = "recipe=" + ",".join(map(option, value.split(",") if sweep else [value]))
+        named.append(override)
+    _fill(registry, recipes | files, chosen)
+    return as_meant(named, registry, sweep=sweep)
+
+
+def _fill(registry: Registry, recipes: Mapping[str, Path], chosen: Mapping[str, str]) -> None:
+    """`chosen` are the overrides' values, by key."""
     store = ConfigStore.instance()
     store.repo = _Uncopied(store.repo)
     folder = f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}_{token_hex(2)}"
@@ -49,7 +73,6 @@ def fill_store(registry: Registry, recipe_files: Mapping[str, Path], chosen: Map
         group: {item.name: partial(asdict, item) for item in registry.records(base)}
         for group, base in PLUGIN_GROUPS.items()
     }
-    recipes = {item.name: item.path for item in registry.records(Recipe)} | dict(recipe_files)
     as_text = text_keys(registry, lists=True)
     groups["recipe"] = {name: partial(read_recipe, path, as_text, chosen, registry) for name, path in recipes.items()}
     for group, options in groups.items():
