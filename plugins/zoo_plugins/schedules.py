@@ -8,6 +8,7 @@ from zoo.api import CompoundSchedule, Count, NonNegative, Positive, Register, Sc
 
 @record
 class Constant(ScheduleConfig):
+    # The share of `optimizer.lr` after the warm-up.
     start: NonNegative = 1
 
     def share(self, done: int, length: int) -> float:
@@ -23,6 +24,7 @@ class Ramp(ScheduleConfig):
     """From `start` to `end`, as `decay` falls from 1 to 0."""
 
     start: NonNegative = 1
+    # The share at the end.
     end: NonNegative = 0
 
     def share(self, done: int, length: int) -> float:
@@ -46,6 +48,7 @@ class Linear(Ramp):
 
 @record
 class Polynomial(Linear):
+    # The exponent of the share of steps left.
     power: Positive = 1
 
     def decay(self, progress: float) -> float:
@@ -69,7 +72,9 @@ class CosineAnnealing(Cosine):
 
 @record
 class Exponential(Constant):
+    # The factor over the schedule's length.
     decay_rate: Positive = 0.1
+    # Whether the time, as a share of that length, is rounded down.
     staircase: bool = False
 
     def remaining(self, done: int, length: int) -> float:
@@ -78,7 +83,9 @@ class Exponential(Constant):
 
 @record
 class InverseTime(Constant):
+    # What the time is multiplied by in the divisor.
     decay_rate: NonNegative = 9
+    # The power of the step in that time.
     step_exponent: Positive = 1
     staircase: bool = False
 
@@ -89,6 +96,7 @@ class InverseTime(Constant):
 
 @record
 class InverseSqrt(Constant):
+    # The length of the plateau.
     hold_steps: Count = 1000
 
     def remaining(self, done: int, length: int) -> float:
@@ -97,7 +105,9 @@ class InverseSqrt(Constant):
 
 @record
 class Step(Constant):
+    # The factor of each cut.
     gamma: Positive = 0.1
+    # Steps between cuts.
     step_size: Count = 1000
 
     def remaining(self, done: int, length: int) -> float:
@@ -107,6 +117,7 @@ class Step(Constant):
 @record
 class MultiStep(Constant):
     gamma: Positive = 0.1
+    # The steps after the warm-up at which the rate changes.
     milestones: tuple[Count, ...] = ()
 
     def remaining(self, done: int, length: int) -> float:
@@ -115,6 +126,7 @@ class MultiStep(Constant):
 
 @record
 class Multiplicative(Constant):
+    # The factor of each step.
     coefficient: Positive = 0.999
 
     def remaining(self, done: int, length: int) -> float:
@@ -123,6 +135,7 @@ class Multiplicative(Constant):
 
 @record
 class Piecewise(ScheduleConfig):
+    # The share before the first milestone, and after each.
     shares: tuple[NonNegative, ...] = (1,)
     milestones: tuple[Count, ...] = ()
 

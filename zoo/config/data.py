@@ -20,9 +20,13 @@ Split = Literal["train", "eval", "input"]
 class DataConfig(Record, ABC):
     """A source of tables, and the columns that heads read from them."""
 
+    # The most tokens in an example. None means the saved model's, or else the head's usual length.
     max_length: Count | None = None
+    # The column of the text. None goes by the usual names.
     text: str | None = None
+    # The column of a pair's second text.
     text_pair: str | None = None
+    # The column of the label or other target.
     label: str | None = None
 
     def check(self, split: Split) -> None:

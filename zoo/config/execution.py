@@ -19,39 +19,46 @@ def is_follower() -> bool:
 class Layer:
     """Changes to one entry of the phase table. None keeps what was derived."""
 
-    # Globs over the stored names of the parameters to train. An empty list freezes the stage.
+    # Globs over the stored names of the parameters to train, in any mode. An empty list freezes the stage.
     accumulate: list[str] | None = None
-    # Whether the weights, the gradients and the optimizer state wait in the store, or stay on the device.
+    # False keeps the weights on the device, and out of the store.
     remote_buffer_fwd: bool | None = None
+    # False keeps the gradients on the device.
     remote_buffer_bwd: bool | None = None
+    # False keeps the optimizer state on the device.
     remote_buffer_optim: bool | None = None
 
 
 @record
 class Execution:
     name: Literal["default", "phased", "pipeline"] = "default"
-    # Rows in a forward pass, or else its tokens: by default as many as are fast and fit.
+    # Rows in a forward pass.
     micro_batch_size: Count | None = None
+    # Tokens in a forward pass, unless its rows are set. None means as many as are fast and fit.
     micro_batch_tokens: Count | None = None
     # Keep only each stage's input, and run the stage again for its gradients. Phased execution always does.
     recompute: bool = False
     # Slices of the word table, for its lookup, its projection and its update.
     vocab_steps: Count = 1
+    # Where phased execution keeps what is off the device: the host's memory, pinned under CUDA, or a disk.
     store: Literal["memory", "disk"] = "memory"
-    # Where `store=disk` keeps its scratch file. None means beside `out`.
+    # Where `store=disk` keeps its scratch files. None means on the disk of `out`.
     store_dir: str | None = None
     # Whether the next stage is fetched, and finished ones are written back, while the device computes.
     overlap: bool = True
-    # By `embeddings`, `blocks`, `head`, or one block as in `block3`.
+    # Changes to the phase table, by `embeddings`, `blocks`, `head`, or one block as in `block3`.
     layers: dict[str, Layer] = field(default_factory=dict)
+    # Replicas, which share out a step's micro-batches.
     data_parallel: Count = 1
-    # Whether the replicas divide weights, gradients and optimizer state among them.
+    # Whether the replicas divide weights, gradients and optimizer state by rows, and gather a stage as it runs.
     shard: bool = False
-    # Tensors with fewer values stay whole.
+    # Tensors with fewer values stay whole. So does a word table that is sliced or split.
     shard_threshold: Steps = 0
     # Whether tensor-parallel ranks divide the activations that are kept between stages.
     shard_activations: bool = False
+    # Ranks that split attention heads, feed-forward layers and the vocabulary. It must divide the key heads.
     tensor_parallel: Count = 1
+    # Ranks that each hold a run of blocks. `execution=pipeline` sets 2.
     stages: Count = 1
 
     def __post_init__(self) -> None:

@@ -39,17 +39,27 @@ INITIALIZERS: dict[str, tuple[str, ...]] = {
 class Initializer:
     """A parameter left at None takes the name's default."""
 
+    # The distribution. It must be set.
     name: str
+    # The value of `constant`.
     val: Finite | None = None
+    # Of a normal distribution.
     mean: Finite | None = None
+    # Of a normal distribution, before any cut.
     std: Positive | None = None
-    # Absolute bounds, except that `a` is the slope of Kaiming's leaky ReLU.
+    # The lower bound, which is absolute, or the slope of Kaiming's leaky ReLU.
     a: Finite | None = None
+    # The upper bound.
     b: Finite | None = None
+    # Xavier's factor on the deviation, or the nonlinearity whose gain it is.
     gain: Positive | Nonlinearity | None = None
+    # Gives Kaiming's gain.
     nonlinearity: Nonlinearity | None = None
+    # The variance of `variance_scaling`, times the fan.
     scale: Positive | None = None
+    # Which fan divides the variance.
     mode: Literal["fan_in", "fan_out", "fan_avg"] | None = None
+    # Of `variance_scaling`.
     distribution: Literal["truncated_normal", "normal", "uniform"] | None = None
 
     def __post_init__(self) -> None:

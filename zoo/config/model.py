@@ -75,24 +75,37 @@ class ModelConfig(Record, ABC):
     # The type of all the family's norms, if it says. Choosing that one then changes nothing.
     usual_norm: ClassVar[NormType | None] = None
 
+    # The hub id of a catalogue entry's weights, and so the default of `checkpoint`.
     pretrained: str | None = None
+    # Rows of the word table.
     vocab_size: Count
+    # The width of the residual stream.
     hidden_size: Count
+    # Blocks.
     num_layers: Count
+    # Attention heads.
     num_heads: Count
+    # Positions, which bound the tokens in a row.
     max_positions: Count
+    # The deviation of matrices that have no initializer.
     init_std: Positive = 0.02
     # Overrules every field whose name ends in `_dropout`.
     dropout: Rate | None = None
-    # These replace the family's own norms. The arguments are those of torch's LayerNorm.
+    # Replaces the family's own norms.
     norm_type: NormType | None = None
+    # Arguments of the norms, as in torch's LayerNorm.
     norm_kwargs: dict[Literal["eps", "bias", "elementwise_affine"], Any] | None = None
-    # These replace the family's own first values. Each is a name, or a name with parameters.
+    # For the word, position and segment tables. Each initializer is a name, or a name with parameters.
     embedding_initializer: Initializer | str | None = None
+    # For queries, keys and values, and for any other matrix in a block that has none.
     initializer: Initializer | str | None = None
+    # For attention's output. None means `initializer`.
     output_layer_initializer: Initializer | str | None = None
+    # For the feed-forward layer's input and gate. None means `initializer`.
     ffn_initializer: Initializer | str | None = None
+    # For the feed-forward layer's output. None means `output_layer_initializer`, or else `ffn_initializer`.
     ffn_output_layer_initializer: Initializer | str | None = None
+    # For the head's matrices, such as an untied output table.
     head_initializer: Initializer | str | None = None
 
     def __init_subclass__(cls) -> None:

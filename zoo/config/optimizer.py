@@ -17,7 +17,9 @@ class OptimizerConfig(Record, ABC):
     fine_tuning_lr: ClassVar[float] = 3e-5
     pretraining_lr: ClassVar[float] = 6e-4
 
+    # The peak rate. None means the optimizer's usual one, which is lower with a checkpoint than without.
     lr: NonNegative | None = None
+    # Never applied to one-dimensional weights, such as biases and norms.
     weight_decay: NonNegative = 0.01
 
     @abstractmethod
@@ -28,6 +30,7 @@ class OptimizerConfig(Record, ABC):
 class ScheduleConfig(Record):
     """A linear warm-up from zero, then shares of the optimizer's rate. A schedule overrides `decay` or `share`."""
 
+    # The share of the schedule's length over which the rate rises from zero.
     warmup_ratio: Share = 0.1
     # Overrules `warmup_ratio`.
     warmup_steps: Steps | None = None
@@ -58,4 +61,5 @@ class CompoundSchedule(ScheduleConfig):
     """In a config, each piece is the `name` of a registered schedule with that schedule's keys."""
 
     warmup_ratio: Share = 0
+    # Other schedules, each with its `name` and its own keys.
     pieces: tuple[ScheduleConfig, ...] = ()

@@ -1,4 +1,4 @@
-"""Records: frozen dataclasses whose fields are config keys."""
+"""Records: frozen dataclasses whose fields are config keys. The comment above a field is its entry in the manual."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar, dataclass_transform
@@ -13,6 +13,7 @@ Rate = Annotated[float, Ge(0), Lt(1)]
 Share = Annotated[float, Ge(0), Le(1)]
 
 T = TypeVar("T")
+R = TypeVar("R", bound="Record")
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
@@ -34,6 +35,3 @@ class Auto(Record):
 
     name: str = "auto"
     settings: dict[str, Any] = field(default_factory=dict)
-
-
-R = TypeVar("R", bound=Record)

@@ -16,15 +16,17 @@ if TYPE_CHECKING:
 
 @record
 class Files(DataConfig):
-    # Each is a file, a folder or a pattern.
+    # What to train on: a file, a folder or a pattern.
     train: str | None = None
+    # What to evaluate on.
     eval: str | None = None
+    # What to predict for.
     input: str | None = None
-    # None goes by the extension.
+    # The files' format. None goes by the extension.
     format: str | None = None
-    # For files without a byte-order mark.
+    # The encoding of files without a byte-order mark.
     encoding: str = "utf-8"
-    # For workbooks with several sheets.
+    # The sheet to read, in workbooks with several.
     sheet: str | None = None
 
     def check(self, split: Split) -> None:
@@ -69,9 +71,11 @@ class Files(DataConfig):
 
 @record
 class Synthetic(DataConfig):
-    # The model's, if given at all.
+    # It must be the model's, if given at all.
     vocab_size: Count | None = None
+    # Rows to train on.
     train_rows: Count = 1024
+    # Rows to evaluate on or predict for.
     eval_rows: Count = 64
 
     def read(self, split: Split, model: ModelConfig, head: HeadConfig, rows: int | None = None) -> Iterator[Table]:

@@ -18,9 +18,11 @@ LAYOUT_FILE = "data_params.json"
 
 @record
 class Hdf5(DataConfig):
-    # Each is a .h5 file or a folder of them, or a list of those.
+    # What to train on: a `.h5` file or a folder of them, or in a recipe a list of those.
     train: str | list[str] | None = None
+    # What to evaluate on.
     eval: str | list[str] | None = None
+    # What to predict for.
     input: str | list[str] | None = None
 
     def check(self, split: Split) -> None:

@@ -14,10 +14,11 @@ class Popart(FileFormat):
     file_names = ("model.onnx",)
     extra = "onnx"
 
-    # PIPELINE uses the default names.
+    # The execution mode whose names are written. PIPELINE uses the default ones.
     names: Literal["default", "phased"] = "default"
+    # Three matrices for queries, keys and values, in place of one.
     split_qkv: bool = False
-    # PopART's embedding_serialization_vocab_steps.
+    # Slices of the word table: PopART's `embedding_serialization_vocab_steps`.
     vocab_steps: Count = 1
 
 

@@ -17,12 +17,13 @@ class Embed(HeadConfig):
 
     output_kind = "hidden"
 
-    # Otherwise mean for encoders, and last for decoders.
+    # How the states become one vector. None means the checkpoint's, or else `mean`, and `last` for a decoder.
     pooling: Pooling | None = None
-    # Otherwise true.
+    # Whether vectors have length 1. None means the checkpoint's choice, or else yes.
     normalize: bool | None = None
+    # Whether texts are put in lower case first.
     lower_case: bool | None = None
-    # The default of data.max_length.
+    # The default of `data.max_length`.
     max_tokens: Count | None = None
     # What cosines are multiplied by in the loss.
     scale: Positive = 20.0

@@ -35,9 +35,11 @@ class Nsp(Objective):
 class Mlm(Objective):
     output_kind = "masked"
 
+    # The share of tokens to predict.
     mask_rate: Share = 0.15
     # The most tokens to predict in a sequence.
     mask_tokens: Count | None = None
+    # Whether a word's pieces are chosen together.
     whole_word: bool = False
 
 

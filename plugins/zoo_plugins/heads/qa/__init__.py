@@ -17,7 +17,9 @@ class Qa(HeadConfig):
 
     # Tokens that neighbouring windows of a context share, up to half a window.
     overlap: Steps = 128
+    # A longer question is cut.
     max_question_tokens: Count = 64
+    # The longest span that is predicted.
     max_answer_tokens: Count = 30
     # Whether "no answer" is a possible answer. None means yes if the labelled data has such questions.
     unanswerable: bool | None = None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Scoring(HeadConfig):
     output_kind = "sequence"
 
-    # A template with {text} and, for pairs, {text_pair}. Otherwise the tokenizer lays the texts out.
+    # A template with `{text}` and, for pairs, `{text_pair}`. Otherwise the tokenizer lays the texts out.
     prompt: str | None = None
     # Gives the scores a bias in families that usually have none.
     bias: bool | None = None
@@ -39,7 +39,7 @@ class Classify(Scoring, Labelled):
 
 @record
 class Multilabel(Scoring, Labelled):
-    # The probability from which a label counts as present.
+    # The probability from which a label counts as present. None means the checkpoint's, or else 0.5.
     threshold: Share | None = None
 
     def build(self, setup: TaskSetup) -> Task:

@@ -51,15 +51,22 @@ class Encoder(ModelConfig):
     hidden_size: Count = 768
     num_layers: Count = 12
     num_heads: Count = 12
+    # The width of the feed-forward layer.
     ffn_size: Count = 3072
     max_positions: Count = 512
+    # Rows of the table of token types.
     num_segments: Count = 2
+    # The padding token, whose row in the word table the lookup does not train.
     padding_id: Steps | None = 0
+    # In the feed-forward layer.
     activation: Activation = "gelu"
+    # Added to the variance in each norm.
     norm_eps: Positive = 1e-12
+    # On what each layer adds to the residual stream, and in BERT and RoBERTa on the embeddings.
     hidden_dropout: Rate = 0.1
+    # On the attention's probabilities.
     attention_dropout: Rate = 0.1
-    # None means `hidden_dropout`.
+    # Before a sequence's or a token's scores. None means `hidden_dropout`.
     classifier_dropout: Rate | None = None
 
     @property
@@ -75,8 +82,11 @@ class Bert(Encoder):
     architectures = architectures("Bert", "masked", "next_sentence", "pretraining")
     stored_as = {**Encoder.stored_as, **{key: key for key in ("attention_bias", "mlm_bias", "mlm_transform")}}
 
+    # Whether the attention's projections have biases.
     attention_bias: bool = True
+    # Whether the masked-token projection has a bias.
     mlm_bias: bool = True
+    # Whether a dense layer and a norm come before that projection.
     mlm_transform: bool = True
     # Three layers in memory for queries, keys and values. It changes neither results nor checkpoints.
     split_qkv: bool = False

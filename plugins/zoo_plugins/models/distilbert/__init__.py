@@ -43,9 +43,12 @@ class DistilBert(ModelConfig):
     max_positions: Count = 512
     padding_id: Steps | None = 0
     activation: Activation = "gelu"
+    # On the embeddings and on the feed-forward layer's output.
     hidden_dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
+    # Before the classifier's scores.
     classifier_dropout: Rate = 0.2
+    # Before the scores of `head=qa`.
     span_dropout: Rate = 0.1
 
     def assemble(self, output: Output) -> Model:

@@ -48,18 +48,24 @@ class Gpt2(ModelConfig):
     hidden_size: Count = 768
     num_layers: Count = 12
     num_heads: Count = 12
-    # None means four times `hidden_size`.
+    # The width of the feed-forward layer. None means four times `hidden_size`.
     ffn_size: Count | None = None
     max_positions: Count = 1024
+    # Whether the output layer is the word table.
     tied: bool = True
     activation: Activation = "gelu_new"
     norm_eps: Positive = 1e-5
+    # On the embeddings.
     embedding_dropout: Rate = 0.1
     hidden_dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
+    # Before the scores of `head=tag`.
     token_dropout: Rate = 0.1
+    # Whether queries, keys and values have a bias.
     qkv_bias: bool = True
+    # Whether attention's output has a bias.
     attention_out_bias: bool = True
+    # Whether the feed-forward layer has biases.
     mlp_bias: bool = True
 
     @property

@@ -51,8 +51,9 @@ class Decoder(ModelConfig):
     hidden_size: Count = 4096
     num_layers: Count = 32
     num_heads: Count = 32
-    # None means `num_heads`, and `hidden_size / num_heads`.
+    # Heads of keys and values. None means `num_heads`.
     num_kv_heads: Count | None = None
+    # The width of a head. None means `hidden_size / num_heads`.
     head_size: Count | None = None
     ffn_size: Count = 11008
     max_positions: Count = 2048
@@ -60,6 +61,7 @@ class Decoder(ModelConfig):
     tied: bool = False
     activation: Activation = "silu"
     norm_eps: Positive = 1e-6
+    # The base of the rotary frequencies.
     rope_theta: Positive = 10000.0
     # `rope_type` is linear, llama3 or yarn. The other keys are those of transformers.
     rope_scaling: dict[str, Any] | None = None
@@ -138,6 +140,7 @@ class Mistral(Decoder):
     num_kv_heads: Count | None = 8
     ffn_size: Count = 14336
     max_positions: Count = 131072
+    # How many tokens a query sees, itself included. None means all.
     sliding_window: Count | None = 4096
 
     def window(self, layer: int) -> int | None:
@@ -157,9 +160,10 @@ class Qwen2(Decoder):
     num_kv_heads: Count | None = 32
     ffn_size: Count = 22016
     max_positions: Count = 32768
-    # The window applies from layer `max_window_layers` on, unless `layer_types` says where.
+    # Whether `sliding_window` applies at all.
     use_sliding_window: bool = False
     sliding_window: Count | None = 4096
+    # The first layer with a window.
     max_window_layers: Steps = 28
     layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
 

@@ -62,22 +62,33 @@ class ModernBert(ModelConfig):
     padding_id: Steps | None = 50283
     activation: Activation = "gelu"
     norm_eps: Positive = 1e-5
+    # Whether the norms have a bias.
     norm_bias: bool = False
     attention_bias: bool = False
     mlp_bias: bool = False
+    # Whether the dense layer in each head has a bias.
     classifier_bias: bool = False
+    # Whether the masked-token projection has a bias.
     decoder_bias: bool = True
+    # A sequence is scored at its first token, or by the mean of all.
     classifier_pooling: Literal["cls", "mean"] = "cls"
+    # After the dense layer in each head.
     classifier_activation: Activation = "gelu"
     embedding_dropout: Rate = 0
     attention_dropout: Rate = 0
+    # Inside the feed-forward layer.
     mlp_dropout: Rate = 0
+    # Before a sequence's or a token's scores.
     classifier_dropout: Rate = 0
-    # Every so many layers see the whole row, unless `layer_types` says which. The rest see half this window each way.
+    # Every so many layers see the whole row, and the rest a window.
     global_every: Count = 3
+    # Says for each layer whether it sees the whole row, in place of the family's rule.
     layer_types: list[Literal["full_attention", "sliding_attention"]] | None = None
+    # The window, half of it on each side.
     local_attention: Count = 128
+    # The base of the rotary frequencies in layers that see the whole row.
     global_rope_theta: Positive = 160000.0
+    # The same in layers with a window.
     local_rope_theta: Positive = 10000.0
 
     def __post_init__(self) -> None:

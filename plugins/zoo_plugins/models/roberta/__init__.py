@@ -19,6 +19,7 @@ class Roberta(Encoder):
     architectures = architectures("Roberta", "masked")
 
     vocab_size: Count = 50265
+    # The padding token. Positions are numbered from just past it.
     padding_id: Steps = 1
 
     @property

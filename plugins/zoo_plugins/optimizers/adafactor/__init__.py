@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from annotated_types import Le
 
-from zoo.api import Count as Count
 from zoo.api import NonNegative, OptimizerConfig, Positive, Register, hookimpl, record
-from zoo.api import Rate as Rate
 
 if TYPE_CHECKING:
     from zoo.nn import Optimizer
@@ -22,6 +20,7 @@ class Adafactor(OptimizerConfig):
     pretraining_lr = 1e-2
 
     weight_decay: NonNegative = 0.0
+    # The newest squared gradient counts by the step to this power.
     beta2_decay: Annotated[float, Le(0)] = -0.8
     # The floors of the gradient's size, where None is fp32's precision, and of the weight's.
     eps: tuple[Positive | None, NonNegative] = (None, 1e-3)

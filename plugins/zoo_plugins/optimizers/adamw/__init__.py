@@ -15,11 +15,15 @@ class AdamW(OptimizerConfig):
     # Whether the decay shrinks the weight, or is added to the gradient.
     decoupled: ClassVar[bool] = True
 
+    # The decay rates of the two running means.
     betas: tuple[Rate, Rate] = (0.9, 0.999)
+    # Added to the root of Adam's second moment.
     eps: Positive = 1e-8
+    # Whether the moments are corrected for having started at zero.
     bias_correction: bool = True
     # Adds `eps` to the root of the uncorrected second moment, as Cerebras and TensorFlow do.
     eps_before_correction: bool = False
+    # Whether the step is divided by the largest second moment so far.
     amsgrad: bool = False
 
     def build(self) -> Optimizer:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from zoo.api import Count as Count
 from zoo.api import NonNegative, OptimizerConfig, Rate, Register, hookimpl, record
-from zoo.api import Positive as Positive
 
 if TYPE_CHECKING:
     from zoo.nn import Optimizer
@@ -18,6 +16,7 @@ class Lion(OptimizerConfig):
     pretraining_lr = 1e-4
 
     weight_decay: NonNegative = 0.1
+    # The momentum's share in a step, and its decay rate.
     betas: tuple[Rate, Rate] = (0.9, 0.99)
 
     def build(self) -> Optimizer:

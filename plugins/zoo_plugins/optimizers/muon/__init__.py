@@ -16,12 +16,17 @@ if TYPE_CHECKING:
 class Muon(OptimizerConfig):
     """The blocks' matrices take Muon's steps, and all other weights AdamW's."""
 
+    # The decay rate of the velocity.
     momentum: Rate = 0.95
+    # Whether the momentum is Nesterov's.
     nesterov: bool = True
+    # Newton-Schulz iterations, which orthogonalise a step.
     ns_steps: Annotated[Count, Lt(100)] = 5
+    # Their polynomial.
     ns_coefficients: tuple[float, float, float] = (3.4445, -4.7750, 2.0315)
     # `match_rms_adamw` makes the steps as large as AdamW's, so that one rate suits both.
     adjust_lr_fn: Literal["match_rms_adamw", "original"] = "match_rms_adamw"
+    # The rate of the weights that take AdamW's steps, as a multiple of `lr`.
     adamw_lr_ratio: NonNegative = 1
     betas: tuple[Rate, Rate] = (0.9, 0.999)
     eps: Positive = 1e-8

@@ -19,7 +19,7 @@ class Sgd(OptimizerConfig):
 
     weight_decay: NonNegative = 0.0
     momentum: Rate = 0.984375
-    # None means `momentum`, which makes the velocity a running mean of the gradients.
+    # None means `momentum`, which makes the velocity a running mean of the gradients. 0 gives torch's SGD.
     dampening: Rate | None = None
 
     def build(self) -> Optimizer:
