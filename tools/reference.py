@@ -13,7 +13,7 @@ import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
 from itertools import takewhile
@@ -41,7 +41,7 @@ Where a default names options in brackets, only those have the key."""
 _MODELS = """\
 The defaults are what each family assumes when `config.json` lacks a key. A checkpoint or a catalogue entry brings its
 own values, and `zoo train model=NAME --cfg job` shows an entry's."""
-_WORDS = {int: "integer", float: "number", str: "text", bool: "boolean", Any: "any value"}
+_WORDS = {int: "integer", float: "number", str: "text", bool: "boolean", ...: "..."}
 _SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -124,8 +124,8 @@ def _comments(module: str) -> dict[tuple[str, str], str]:
     """By class and field."""
     source = inspect.getsource(sys.modules[module])
     lines, found = [line.strip() for line in source.splitlines()], {}
-    for cls in ast.walk(ast.parse(source)):
-        for item in cls.body if isinstance(cls, ast.ClassDef) else ():
+    for cls in (node for node in ast.parse(source).body if isinstance(node, ast.ClassDef)):
+        for item in cls.body:
             if isinstance(item, ast.AnnAssign):
                 above = takewhile(lambda line: line.startswith("# "), lines[item.lineno - 2 :: -1])
                 found[cls.name, ast.unparse(item.target)] = " ".join(line[2:] for line in reversed(list(above)))
@@ -145,18 +145,18 @@ def _kind(hint: Any) -> str:
     if origin is dict:
         keys = f" with {_kind(arguments[0])}" if get_origin(arguments[0]) else ""
         return f"mapping{keys}"
-    if origin in (list, tuple):
-        return (
-            f"[{', '.join('...' if item is ... else _kind(item) for item in (*arguments, *[...] * (origin is list)))}]"
-        )
+    if origin is list:
+        return f"[{_kind(arguments[0])}, ...]"
+    if origin is tuple:
+        return f"[{', '.join(map(_kind, arguments))}]"
     return "record" if is_dataclass(hint) else _WORDS[hint]
 
 
 def _default(field: Field[Any]) -> str:
     value = field.default if field.default_factory is MISSING else field.default_factory()
-    return (
-        "" if value is MISSING else f"`{value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}`"
-    )
+    if value is MISSING:
+        return ""
+    return f"`{value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}`"
 
 
 def _spans(values: Iterable[object]) -> str:
@@ -164,8 +164,8 @@ def _spans(values: Iterable[object]) -> str:
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines: Iterator[str] = (f"| {' | '.join(row)} |" for row in (header, *rows))
-    return "\n".join([next(lines), "|---" * len(header) + "|", *lines])
+    first, *rest = (f"| {' | '.join(row)} |" for row in (header, *rows))
+    return "\n".join([first, "|---" * len(header) + "|", *rest])
 
 
 if __name__ == "__main__":
