@@ -13,11 +13,10 @@ from adapting import randomised, settings
 
 import support
 import zoo
-from support import FAMILIES, HEADS, REGISTRY, assert_close, run_eval, run_train
+from support import FAMILIES, HEADS, assert_close, run_eval, run_train
 from zoo.adapt.layers import Factors, LinearAdapter
-from zoo.config.format import Format
 from zoo.nn import Linear
-from zoo.run.saving import outputs
+from zoo.run import saving
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LORA = "lora.r=3", "lora.alpha=7"
@@ -27,8 +26,7 @@ TIED, TIGHT = {"tie_word_embeddings": True}, {"vocab_size": 257}
 
 def save(job):
     Path("out").mkdir()
-    for name, (format, checkpoint) in outputs(job).items():
-        REGISTRY.get(Format, format, "format").write(checkpoint, Path("out", name))
+    saving.save(job, Path("out"))
 
 
 def in_peft(head):
@@ -183,7 +181,8 @@ def test_frozen_weights_are_held_once_in_the_compute_type():
 
 
 def test_without_merging_there_is_only_the_adapter():
-    assert list(outputs(support.job(*settings("gpt2", "lm", "lora.merge_weights=false")))) == ["adapter"]
+    save(support.job(*settings("gpt2", "lm", "lora.merge_weights=false")))
+    assert [path.name for path in Path("out").iterdir()] == ["adapter"]
 
 
 @pytest.mark.parametrize("mode", ["execution.recompute=true", "execution=phased"])

@@ -8,9 +8,9 @@ import transformers
 
 import support
 from support import FAMILIES, REGISTRY, assert_close, inputs, job, reference, reference_loss, rows_for, write_rows
-from zoo.api import Format, HeadConfig, ModelConfig, ZooError
+from zoo.api import HeadConfig, ModelConfig, ZooError
 from zoo.run.evaluate import run_all
-from zoo.run.saving import as_checkpoint
+from zoo.run.saving import save
 from zoo_plugins.backends.cpu.choices import Choices
 
 PAIRS = sorted(
@@ -60,7 +60,8 @@ def test_outputs_loss_gradients_and_the_saved_folder(family, head):
     model = reference(family, head)
     ours = assert_same_gradients(model, head)
 
-    REGISTRY.get(Format, "hf", "format").write(as_checkpoint(ours), Path("saved"))
+    save(ours, Path())
+    Path("model").rename("saved")
     saved, info = getattr(transformers, support.HEADS[head][0]).from_pretrained("saved", output_loading_info=True)
     # transformers gives a bare BERT or RoBERTa a pooler, which no embedding goes through.
     assert not [name for names in info.values() for name in names if not (head == "embed" and "pooler" in name)]

@@ -1,12 +1,9 @@
 """Everything that a job needs: its model, task and data, and in time the executor that holds its weights."""
 
-import shutil
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import mkdtemp
 
 import numpy as np
 
@@ -73,13 +70,6 @@ class Job:
         execution, optimizer = self.config.execution, self.optimizer if self.trains else None
         arguments = execution, self.runtime, self.ranks, optimizer, scratch_folder(self.config)
         return Placement(self.model, self.keys, self.filters, self.architecture.vocab_size, *arguments)
-
-    @cached_property
-    def temporary(self) -> Path:
-        """A folder for small files, which lasts as long as the job."""
-        folder = Path(mkdtemp(prefix="zoo-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return folder
 
     @property
     def executor(self) -> Executor:

@@ -1,8 +1,7 @@
 """A trained model as checkpoints: the model itself, and after LoRA its adapter."""
 
-import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from zoo.adapt.stored import ADAPTER_FORMAT, adapter_of, base_of
@@ -20,27 +19,27 @@ _ROLES: tuple[TokenRole, ...] = ("bos_token", "eos_token", "pad_token")
 _BASE = "adapter/base"
 
 
-def outputs(job: Job) -> dict[str, tuple[str, Checkpoint]]:
-    """The folders that training leaves in `out`, each with its format's name. Call it inside `Snapshot.export`.
+def save(job: Job, folder: Path) -> None:
+    """Write the folders that training leaves in `out` into this one. Call it inside `Snapshot.export`.
 
-    They are to be written in order. LoRA leaves `model` only if merged, and `adapter/base` if the source is no base.
+    LoRA leaves `model` only if merged, and `adapter/base` if the source is no base.
     """
+    native = job.registry.get(Format, NATIVE_FORMAT, "format")
     stored = job.keys.store(job.executor.snapshot.parameters())
     if job.adaptation is None:
-        return {"model": (NATIVE_FORMAT, _checkpoint(job, stored))}
-
+        native.write(_checkpoint(job, stored), folder / "model")
+        return
     base, source = _checkpoint(job, base_of(job.adaptation, stored)), _base_name(job)
     out = Path(job.config.out).expanduser().resolve()
     own = f"./{_BASE}" if isinstance(job.config.out, Expanded) else str(out / _BASE)
     adapter = adapter_of(job.adaptation, stored, base, job.task.output.kind, source or own, out / "adapter")
-    folders = {"adapter": (ADAPTER_FORMAT, adapter)} | ({} if source else {_BASE: (NATIVE_FORMAT, base)})
+    format = job.registry.get(Format, ADAPTER_FORMAT, "format")
+    format.write(adapter, folder / "adapter")
+    if not source:
+        native.write(base, folder / _BASE)
     if all(record.merge_weights for record in each(job.config.lora)):
-        folders["model"] = NATIVE_FORMAT, _merged(job, base, adapter)
-    return folders
-
-
-def as_checkpoint(job: Job) -> Checkpoint:
-    return outputs(job)["model"][1]
+        # What the format's own reader makes of the two, so that `model` and `adapter` cannot disagree.
+        native.write(format.read(folder / "adapter", _OnBase(job.registry, frozen=base)), folder / "model")
 
 
 def _checkpoint(job: Job, tensors: Mapping[str, LazyTensor]) -> Checkpoint:
@@ -91,11 +90,3 @@ class _OnBase(Reading):
 
     def open_base(self, source: str) -> Checkpoint:
         return self.frozen
-
-
-def _merged(job: Job, base: Checkpoint, adapter: Checkpoint) -> Checkpoint:
-    """What the format's own reader makes of the two, so that `model` and `adapter` cannot disagree."""
-    format, folder = job.registry.get(Format, ADAPTER_FORMAT, "format"), job.temporary / "adapter"
-    shutil.rmtree(folder, ignore_errors=True)
-    format.write(adapter, folder)
-    return replace(format.read(folder, _OnBase(job.registry, frozen=base)), adapter=None)

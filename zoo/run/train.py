@@ -8,14 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from zoo.config.format import Format
 from zoo.config.run import RunConfig
 from zoo.errors import ZooError, listed
 from zoo.registry import Registry
 from zoo.run import plan
 from zoo.run.best import Best
 from zoo.run.evaluate import Evaluation
-from zoo.run.job import Job
 from zoo.run.journal import Journal
 from zoo.run.launch import on_all_ranks
 from zoo.run.loop import Course, Loop
@@ -23,7 +21,7 @@ from zoo.run.output import CONFIG, Output, Result
 from zoo.run.prepare import prepare
 from zoo.run.progress import progress
 from zoo.run.report import page
-from zoo.run.saving import outputs
+from zoo.run.saving import save
 from zoo.run.state import State, newest_state
 from zoo.run.steps import Position
 from zoo.run.stopping import Stopped, deferred_signals
@@ -46,21 +44,21 @@ def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) 
             pinned = state.identity.pinned(config, course.job.config)
             resumed = course if pinned == config else course_for(pinned)
             if not (conflicts := state.identity.conflicts(resumed.job.config, resumed.identity)):
-                return _complete(resumed, state, output, registry)
+                return _complete(resumed, state, output)
             cause = f"{config.out} holds an unfinished run, and this one differs from it in {listed(conflicts)}."
             if not config.overwrite:
                 raise ZooError(f"{cause} Undo that to continue it, choose another out=, or set overwrite=true.")
             log.warning(f"{cause} Starting again.")
-        return _complete(course, None, output, registry)
+        return _complete(course, None, output)
 
 
-def _complete(course: Course, state: State | None, output: Output, registry: Registry) -> Result:
+def _complete(course: Course, state: State | None, output: Output) -> Result:
     job, config, checkpoints = course.job, course.job.config, output.checkpoints
     _announce(course, state)
     at, rows = (state.position, state.rows()) if state else (Position.first(config.precision), [])
     job.load(state.tensors() if state else None)
     checkpoints.rewind(at.step)
-    write_model, best = partial(_write_model, job, registry), None
+    write_model, best = partial(save, job), None
     if config.train.best_metric and course.held_out:
         best = Best(job, course.held_out, checkpoints, write_model)
     output.begin(config, rows)
@@ -132,8 +130,3 @@ def _outcome(loop: Loop, write_model: Callable[[Path], None]) -> tuple[Path, int
             return loop.checkpoints.path("last", step), step, last
     assert best is not None
     return loop.checkpoints.path("best", best.step), best.step, best.evaluation
-
-
-def _write_model(job: Job, registry: Registry, folder: Path) -> None:
-    for name, (format_name, checkpoint) in outputs(job).items():
-        registry.get(Format, format_name, "format").write(checkpoint, folder / name)

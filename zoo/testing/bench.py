@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from zoo.checkpoint import LazyTensor
-from zoo.checkpoint.sources import NATIVE_FORMAT
 from zoo.config.entries import AttentionConfig
 from zoo.config.execution import Execution
-from zoo.config.format import Format
 from zoo.config.head import HeadConfig
 from zoo.config.model import ModelConfig
 from zoo.config.optimizer import ScheduleConfig
@@ -26,7 +24,7 @@ from zoo.nn import Batch
 from zoo.registry import BUILT_IN, Plugin, Registry
 from zoo.run.job import Job
 from zoo.run.prepare import prepare
-from zoo.run.saving import as_checkpoint
+from zoo.run.saving import save
 from zoo.testing.parts import Descent, Plain, UnevenRows
 
 # Of a result in each type, as a share of its largest value.
@@ -107,9 +105,8 @@ class Bench:
 
     def reopened(self, job: Job) -> Job:
         """The job's model, saved and then loaded with nothing else to go on."""
-        folder = Path(mkdtemp(dir=self.folder), "model")
-        self.registry.get(Format, NATIVE_FORMAT, "format").write(as_checkpoint(job), folder)
-        return prepare(self.config(checkpoint=str(folder)), self.registry, trains=False)
+        save(job, folder := Path(mkdtemp(dir=self.folder)))
+        return prepare(self.config(checkpoint=str(folder / "model")), self.registry, trains=False)
 
 
 def examples_of(job: Job) -> list[Example]:
