@@ -1,5 +1,7 @@
 """The `zoo` command: find the subcommand in the registry, run it, and turn errors into short messages."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -12,6 +14,10 @@ from zoo.registry import Registry
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # Importing torch makes a million lasting objects. Searching them for garbage would take a second.
+        gc.set_threshold(20_000, 10, 100)
+        atexit.register(gc.freeze)
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     registry = Registry.discover()
     if name in ("-h", "--help"):

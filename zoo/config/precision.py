@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from zoo.config.record import Count, Positive, record
 
-Name = Literal["auto", "fp32", "bf16", "fp16", "cbfloat16"]
+Name = Literal["auto", "fp32", "bf16", "fp16", "cbfloat16", "int8"]
 HalfType = Literal["bfloat16", "float16", "cbfloat16"]
 _HALF_TYPES: dict[Name, HalfType] = {"bf16": "bfloat16", "fp16": "float16", "cbfloat16": "cbfloat16"}
 
@@ -36,12 +36,14 @@ class Precision:
             self.name in _HALF_TYPES if self.mixed_precision is None else self.mixed_precision
         ):
             raise ValueError("boundary_casting needs fp32 arithmetic. Set precision=fp32")
+        if self.name == "int8" and (self.boundary_casting or self.fp16_type not in (None, "bfloat16")):
+            raise ValueError("int8 goes with bf16 or fp32. Leave fp16_type and boundary_casting out")
         if not self.min_loss_scale <= self.initial_loss_scale <= self.max_loss_scale:
             raise ValueError("initial_loss_scale must lie between min_loss_scale and max_loss_scale")
 
     def resolved(self, kernel: str, fast_at_bf16: Callable[[], bool]) -> Self:
         mixed = self.mixed_precision
-        if mixed is None and self.name == "auto":
+        if mixed is None and self.name in ("auto", "int8"):
             mixed = not self.boundary_casting and (self.fp16_type is not None or fast_at_bf16())
         elif mixed is None:
             mixed = self.name != "fp32"
@@ -50,9 +52,10 @@ class Precision:
         if softmax is None:
             softmax = self.opt_level == 0 or (self.opt_level == 1 and kernel != "compatible")
         narrow = half != "bfloat16" and (mixed or self.boundary_casting)
+        floats = next(name for name, kind in _HALF_TYPES.items() if kind == half) if mixed else "fp32"
         return replace(
             self,
-            name=next(name for name, kind in _HALF_TYPES.items() if kind == half) if mixed else "fp32",
+            name="int8" if self.name == "int8" else floats,
             mixed_precision=mixed,
             fp16_type=half,
             attention_softmax_fp32=softmax,
@@ -68,6 +71,6 @@ def without_derived(values: Mapping[str, Any], kernel: str) -> dict[str, Any]:
     if values.get("name", "auto") == "auto" or values.get("boundary_casting"):
         return dict(values)
     given = {key: values[key] for key in ("name", "opt_level") if key in values}
-    derived = Precision(**given).resolved(kernel, bool)
+    derived = Precision(**given).resolved(kernel, lambda: bool(values.get("mixed_precision")))
     keys = ("mixed_precision", "fp16_type", "attention_softmax_fp32", "loss_scaling_factor")
     return {key: value for key, value in values.items() if key not in keys or value != getattr(derived, key)}

@@ -19,8 +19,14 @@ class Runtime:
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of the products' operands. cbfloat16 values are held in fp32."""
-        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision.name, torch.float32)
+        """Of the products' operands. cbfloat16 values are held in fp32, and int8 ones exist only inside a product."""
+        half = self.precision.fp16_type if self.precision.mixed_precision else None
+        return torch.bfloat16 if half == "bfloat16" else torch.float16 if half == "float16" else torch.float32
+
+    @property
+    def emulates(self) -> bool:
+        """Whether the backend's products are wrapped in a rounding."""
+        return self.precision.name == "cbfloat16" or self.precision.boundary_casting
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

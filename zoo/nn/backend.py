@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from zoo.errors import ZooError
 from zoo.nn.kernels import AttentionOptions, Rectangle
 from zoo.nn.linear import Products
 from zoo.nn.plain import plain_attention
@@ -59,6 +61,10 @@ class Backend(ABC):
     def claim_process(self) -> None:  # noqa: B027
         """Change process-wide settings, such as the allocator's. Only the command line calls this."""
 
+    def reusing_memory(self) -> AbstractContextManager[None]:
+        """Surrounds a training run, whose steps free and take the same memory again and again."""
+        return nullcontext()
+
     def trim(self) -> None:  # noqa: B027
         """Give back memory that has been freed, because the next tensors will be of quite other sizes."""
 
@@ -69,6 +75,14 @@ class Backend(ABC):
     def prepacked(self, weight: Tensor) -> Products | None:
         """For inference: products that hold this weight in a faster layout, and ignore the one that they are given."""
         return None
+
+    def fused(self, weight: Tensor, activation: nn.Module) -> Products | None:
+        """The same, with the activation applied to the result."""
+        return None
+
+    def quantised(self, weight: Tensor) -> Products:
+        """Like `prepacked`, for `precision=int8`."""
+        raise ZooError("This backend has no int8 products. Use precision=auto, or backend=cpu.")
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """The backend's fastest attention on a rectangle."""

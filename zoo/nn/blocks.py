@@ -29,13 +29,18 @@ class _Block(Stage):
         return drop(x, self.dropouts[branch]) if self.training else x
 
 
+def _sum(stream: Tensor, branch: Tensor) -> Tensor:
+    """torch would widen a 16-bit branch into a tensor of its own, and put the sum in yet another."""
+    return stream + branch if branch.dtype == stream.dtype else branch.to(stream.dtype).add_(stream)
+
+
 class PreNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = batch.narrow(x) + self.dropped(self.attention(self.attention_norm(x), batch), 0)
-        return x + self.dropped(self.feed_forward(self.feed_forward_norm(x)), 1)
+        x = _sum(batch.narrow(x), self.dropped(self.attention(self.attention_norm(x), batch), 0))
+        return _sum(x, self.dropped(self.feed_forward(self.feed_forward_norm(x)), 1))
 
 
 class PostNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = self.attention_norm(batch.narrow(x) + self.dropped(self.attention(x, batch), 0))
-        return self.feed_forward_norm(x + self.dropped(self.feed_forward(x), 1))
+        x = self.attention_norm(_sum(batch.narrow(x), self.dropped(self.attention(x, batch), 0)))
+        return self.feed_forward_norm(_sum(x, self.dropped(self.feed_forward(x), 1)))

@@ -1,4 +1,4 @@
-"""Keys and values of the tokens so far, for generating one token at a time."""
+"""Keys and values of the tokens so far, for generating a few tokens at a time."""
 
 import numpy as np
 import torch
@@ -11,7 +11,10 @@ from zoo.nn.packed import Packed
 
 
 class Cache:
-    """The first pass brings the prompts. Each later one brings one token for each row."""
+    """The first pass brings the prompts. Each later one brings equally many tokens for each row, all of them wanted.
+
+    A token replaces the one that was at its position, and sees none beyond it.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -38,27 +41,26 @@ class _Layer:
         self._store = None if self._store is None else self._store[rows]
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, batch: Packed, options: AttentionOptions) -> Tensor:
-        # On a CPU, single queries are faster in fp32 than in 16 bits.
-        new = torch.cat([k, v], 1).to(torch.float32 if k.is_cpu else k.dtype)
-        rows = batch.derived(
-            "rows", lambda: torch.from_numpy(np.arange(len(batch.lengths)).repeat(batch.lengths)).to(k.device)
-        )
+        # On a CPU, few queries are faster in fp32 than in 16 bits.
+        new, count = torch.cat([k, v], 1), len(batch.lengths)
+        new = new.float() if new.is_cpu else new
+        rows = batch.derived("rows", lambda: batch.sent(np.arange(count).repeat(batch.lengths)))
         if self._store is None:
-            self._store = new.new_zeros(len(batch.lengths), new.shape[1], self._capacity, new.shape[2])
+            self._store = new.new_zeros(count, new.shape[1], self._capacity, new.shape[2])
             self._store[rows, :, batch.positions] = new
             return self._kernel(q, k, v, batch, options)
 
         self._store[rows, :, batch.positions] = new
-        width, mask = batch.derived(("mask", options.reach), lambda: _mask(batch, options, new))
+        (tokens, heads, size), groups = q.shape, k.shape[1]
+        width, mask = batch.derived(("mask", options.reach), lambda: _mask(batch, heads // groups, options, new))
         keys, values = self._store.narrow(2, 0, width).chunk(2, 1)
         # The heads that share a key head act as its queries, so that no key is copied.
-        grouped = q.to(new.dtype).view(q.shape[0], k.shape[1], -1, q.shape[2])
-        return functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=options.scale).reshape(
-            q.shape
-        )
+        grouped = q.view(count, tokens // count, groups, -1, size).transpose(1, 2).flatten(2, 3).to(new.dtype)
+        result = functional.scaled_dot_product_attention(grouped, keys, values, mask, scale=options.scale)
+        return result.unflatten(2, (tokens // count, -1)).transpose(1, 2).reshape(q.shape)
 
 
-def _mask(batch: Packed, options: AttentionOptions, like: Tensor) -> tuple[int, Tensor | None]:
-    positions = batch.positions.cpu().numpy()
-    rectangle = Rectangle(positions + 1, positions[:, None], aligned=False)
+def _mask(batch: Packed, sharers: int, options: AttentionOptions, like: Tensor) -> tuple[int, Tensor | None]:
+    positions = batch.positions.cpu().numpy().reshape(len(batch.lengths), -1)
+    rectangle = Rectangle(positions[:, -1] + 1, positions.repeat(sharers, 1), aligned=False)
     return rectangle.shape[2], rectangle.mask(options, like)

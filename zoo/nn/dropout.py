@@ -1,4 +1,4 @@
-"""Dropout that draws 16 bits a value in bulk. torch's CPU kernel draws a double for each, one at a time."""
+"""Dropout that draws a byte a value, in bulk. torch's CPU kernel draws a double for each, one at a time."""
 
 from typing import Any
 
@@ -7,19 +7,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_LEVELS = 1 << 16
+_LEVELS = 256
 
 
 def drop(x: Tensor, rate: float) -> Tensor:
-    """The mask follows from the state of torch's generator, like torch's own. On CPU `rate` is rounded to 1/65,536."""
+    """The mask follows from the state of torch's generator, like torch's own."""
     if rate == 0:
         return x
-    if x.device.type != "cpu":
-        return functional.dropout(x, rate)
-    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
-    words = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw((x.numel() + 3) // 4)
-    keep = words.view(np.uint16)[: x.numel()] >= dropped
-    return _Mask.apply(x, torch.from_numpy(keep.view(np.uint8)).view(x.shape), _LEVELS / (_LEVELS - dropped))
+    return _Mask.apply(x, *draw_mask(x.shape, rate)) if x.is_cpu else functional.dropout(x, rate)
+
+
+def draw_mask(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
+    """On the host: 1 for each value that stays, and the factor that keeps the mean.
+
+    One mask's rate is a multiple of 1/256, rounded up or down at random so that it is `rate` on average.
+    """
+    random, size = np.random.SFC64(int(torch.randint(1 << 62, ()))), shape.numel()
+    dropped = min(int(rate * _LEVELS + random.random_raw() / 2**64), _LEVELS - 1)
+    keep = random.random_raw((size + 7) // 8).view(np.uint8)[:size] >= dropped
+    return torch.from_numpy(keep.view(np.uint8)).view(shape), _LEVELS / (_LEVELS - dropped)
+
+
+def masked(x: Tensor, keep: Tensor) -> Tensor:
+    return keep.to(x.dtype).mul_(x)
 
 
 class _Mask(torch.autograd.Function):
@@ -29,11 +39,11 @@ class _Mask(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, keep: Tensor, scale: float) -> Tensor:
         ctx.save_for_backward(keep)
         ctx.scale = scale
-        return keep.to(x.dtype).mul_(x).mul_(scale)
+        return masked(x, keep).mul_(scale)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.saved_tensors[0].to(grad.dtype).mul_(grad).mul_(ctx.scale), None, None
+        return masked(grad, *ctx.saved_tensors).mul_(ctx.scale), None, None
 
 
 class Dropout(nn.Module):

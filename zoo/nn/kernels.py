@@ -1,16 +1,16 @@
 """What an attention kernel is, and how one for padded rectangles serves packed tokens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from zoo.nn.packed import Packed
+from zoo.nn.packed import Packed, send
 
-# Rows share a rectangle while they are at least this share of its width, or would be padded by only a few tokens.
-_MIN_FILL, _FREE_PADDING = 0.7, 6
+# A further rectangle costs about as much as this many tokens of padding.
+_RECTANGLE_COST = 128
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ class Rectangle:
             seen = keys <= last_seen[:, None, :, None]
             if windowed and options.reach is not None:
                 seen = seen & (abs(keys - queries[:, None, :, None]) <= options.reach)
-            self._masks[kind] = torch.from_numpy(np.where(seen, np.float32(0), np.float32("-inf"))).to(like)
+            mask = torch.from_numpy(np.where(seen, np.float32(0), np.float32("-inf")))
+            self._masks[kind] = send(mask.to(like.dtype), like.device)
         return self._masks[kind]
 
     def _is_windowed(self, options: AttentionOptions) -> bool:
@@ -120,7 +121,7 @@ def _tile(batch: Packed) -> _Tiling:
         key_slots.append(_slots(starts[rows], lengths[rows]).ravel())
 
     def index(values: np.ndarray, size: int) -> Tensor | None:
-        return None if np.array_equal(values, np.arange(size)) else torch.from_numpy(values).to(batch.ids.device)
+        return None if np.array_equal(values, np.arange(size)) else batch.sent(values)
 
     all_queries = np.concatenate(query_slots)
     first_slots = np.unique(all_queries, return_index=True)[1]
@@ -137,10 +138,11 @@ def _slots(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return starts[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
 
 
-def _similar_rows(lengths: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+def _similar_rows(lengths: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """The rows from long to short, cut wherever that spares more padding than it costs."""
     rows = rows[np.argsort(-lengths[rows], kind="stable")]
-    while len(rows):
-        width = lengths[rows[0]]
-        count = np.count_nonzero(lengths[rows] >= min(width * _MIN_FILL, width - _FREE_PADDING))
-        yield rows[:count]
-        rows = rows[count:]
+    spared = (lengths[rows[0]] - lengths[rows]) * np.arange(len(rows), 0, -1)
+    cut = spared.argmax()
+    if spared[cut] <= _RECTANGLE_COST:
+        return [rows]
+    return _similar_rows(lengths, rows[:cut]) + _similar_rows(lengths, rows[cut:])

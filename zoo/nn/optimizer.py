@@ -45,4 +45,7 @@ class Optimizer(ABC):
 
 def squared_norm(tensor: Tensor) -> Tensor:
     """In fp32. Dot products are the fastest way, and on a million values at a time they are exact enough."""
+    if tensor.dtype == torch.bfloat16 and tensor.ndim == 2:
+        # Each row's norm is summed in fp32, and rounded only as much as each of its values has been.
+        tensor = torch.linalg.vector_norm(tensor, dim=1)
     return torch.stack([torch.dot(wide := part.float(), wide) for part in tensor.reshape(-1).split(1 << 20)]).sum()

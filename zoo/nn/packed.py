@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
     from zoo.nn.cache import Cache
 
 T = TypeVar("T")
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host, without waiting for the work that the device has been given."""
+    accelerator = torch.accelerator.current_accelerator()
+    pins = tensor.is_cpu and accelerator is not None and accelerator.type == device.type
+    return tensor.pin_memory().to(device, non_blocking=True) if pins else tensor.to(device)
 
 
 @dataclass(frozen=True)
@@ -57,8 +64,12 @@ class Packed:
         return np.cumsum(self.lengths) - 1
 
     def to(self, device: torch.device) -> Packed:
-        ids, positions, segments = (tensor.to(device) for tensor in (self.ids, self.positions, self.segments))
+        ids, positions, segments = (send(tensor, device) for tensor in (self.ids, self.positions, self.segments))
         return replace(self, ids=ids, positions=positions, segments=segments)
+
+    def sent(self, values: np.ndarray) -> Tensor:
+        """On the tokens' device."""
+        return send(torch.from_numpy(values), self.ids.device)
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something that follows from the batch and is the same in every block, computed once."""
@@ -79,8 +90,8 @@ class Packed:
         """[wanted tokens, H] -> [rows, H]."""
         if pooling in ("first", "last"):
             return hidden
-        lengths = torch.from_numpy(self.lengths).to(hidden.device)
-        pooled = torch.segment_reduce(hidden, "max" if pooling == "max" else "mean", lengths=lengths)
+        lengths = self.sent(self.lengths)
+        pooled = torch.segment_reduce(hidden, "max" if pooling == "max" else "mean", lengths=lengths, unsafe=True)
         return pooled * lengths.sqrt()[:, None] if pooling == "mean_sqrt" else pooled
 
     def by_row(self, values: Tensor) -> Sequence[Tensor]:
@@ -90,11 +101,11 @@ class Packed:
         )
         return values.split(counts.tolist())
 
-    @cached_property
+    @property
     def final(self) -> Packed:
         """The batch as the last block sees it: only the wanted tokens need an output."""
-        return self if self.wanted is None else replace(self, kept=self.wanted)
+        return self if self.wanted is None else self.derived("final", lambda: replace(self, kept=self.wanted))
 
     def narrow(self, x: Tensor) -> Tensor:
         """The rows of x [T, ...] that this stage has to return."""
-        return x if self.kept is None else x.index_select(0, torch.from_numpy(self.kept).to(x.device))
+        return x if self.kept is None else x.index_select(0, self.derived("kept", partial(self.sent, self.kept)))

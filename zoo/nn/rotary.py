@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from zoo.nn.packed import Packed
+from zoo.nn.packed import Packed, send
 
 
 class Rotary:
@@ -30,6 +30,6 @@ class Rotary:
 
     def tables(self, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Cosines and signed sines, [T, 1, 2F]. The angles are always formed in fp32."""
-        angles = positions[:, None, None].float() * self._frequencies.to(positions.device)
+        angles = positions[:, None, None].float() * send(self._frequencies, positions.device)
         cos, sin = angles.cos() * self._scale, angles.sin() * self._scale
         return torch.cat([cos, cos], -1).to(dtype), torch.cat([-sin, sin], -1).to(dtype)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from zoo.api import HeadConfig, ModelConfig, Output, ZooError
 from zoo.data import Columns, Example, Table, Tokenizer
-from zoo.nn.packed import Packed
+from zoo.nn.packed import Packed, send
 
 Rows = Sequence[np.ndarray]
 
@@ -42,7 +42,7 @@ class Batch:
     counts: Mapping[str, int]
 
     def to(self, device: torch.device) -> Batch:
-        targets = {name: target.to(device) for name, target in self.targets.items()}
+        targets = {name: send(target, device) for name, target in self.targets.items()}
         return replace(self, tokens=self.tokens.to(device), targets=targets)
 
 

@@ -177,9 +177,10 @@ def _losses_(logits: Tensor, targets: Tensor, *, leave_gradient: bool) -> list[T
     rows = max(1, _SLICE_VALUES // logits.shape[1] if logits.is_cpu else len(logits))
     losses = []
     for part, wanted in zip(logits.split(rows), targets[:, None].split(rows), strict=True):
-        log_probabilities = part.float().log_softmax(-1)
-        chosen = log_probabilities.gather(1, wanted)
-        losses.append(-chosen[:, 0])
+        scores = part.float()
+        shares = scores.softmax(-1)
+        # By way of the likeliest word, since the target's own share may be too small for fp32.
+        losses.append(scores.amax(1) - scores.gather(1, wanted)[:, 0] - shares.amax(1).log_())
         if leave_gradient:
-            part.copy_(log_probabilities.exp_().scatter_(1, wanted, chosen.expm1()))
+            part.copy_(shares.scatter_(1, wanted, shares.gather(1, wanted) - 1))
     return losses

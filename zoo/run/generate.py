@@ -14,6 +14,7 @@ from zoo.data import Chat, Example, Message, Tokenizer
 from zoo.errors import ZooError
 from zoo.nn import Packed
 from zoo.nn.cache import Cache
+from zoo.run.drafts import Drafts
 from zoo.run.job import Job
 from zoo.seeds import derive_seed
 
@@ -60,26 +61,36 @@ class Generator:
 
     def _run(self, replies: list["_Reply"]) -> Iterator[tuple[int, str]]:
         cache = Cache(max(len(reply.prompt) + reply.budget for reply in replies))
-        tokens = replace(Packed.of([Example(reply.prompt) for reply in replies]).wanting_pooled("last"), cache=cache)
+        tokens = Packed.of([Example(reply.prompt) for reply in replies]).wanting_pooled("last")
+        guesses: list[int] = []
         while True:
-            chosen = self._choose(self._job.executor.read_out(tokens), replies)
-            for reply, token in zip(replies, chosen, strict=True):
-                if piece := reply.add(None if token in self._ends else token):
-                    yield reply.index, piece
+            logits = self._job.executor.read_out(replace(tokens, cache=cache))
+            for rows, guess in zip(logits.split(len(replies)), [*guesses, None], strict=True):
+                chosen = self._choose(rows, replies)
+                for reply, token in zip(replies, chosen, strict=True):
+                    if piece := reply.add(None if token in self._ends else token):
+                        yield reply.index, piece
+                # The next logits hold only if the token that they follow is the one chosen.
+                if chosen != [guess] or replies[0].done:
+                    break
             going = [row for row, reply in enumerate(replies) if not reply.done]
             if not going:
                 return
             if len(going) < len(replies):
                 cache.keep(going)
                 replies = [replies[row] for row in going]
-            ids = torch.tensor([chosen[row] for row in going])
-            positions = torch.tensor([len(reply.prompt) + reply.length - 1 for reply in replies])
-            tokens = Packed(ids, positions, torch.zeros_like(ids), np.ones(len(ids), np.int64), cache=cache)
+            # Several replies keep the arithmetic busy as it is.
+            guesses = replies[0].guesses() if len(replies) == 1 else []
+            ids = torch.tensor([chosen[row] for row in going] + guesses)
+            lasts = torch.tensor([len(reply.prompt) + reply.length - 1 for reply in replies])
+            positions, lengths = lasts + torch.arange(1 + len(guesses)), np.full(len(replies), 1 + len(guesses))
+            tokens = Packed(ids, positions, torch.zeros_like(ids), lengths)
 
     def _choose(self, logits: Tensor, replies: Sequence["_Reply"]) -> list[int]:
         settings = self._settings
         if settings.temperature == 0:
-            return logits.argmax(1).tolist()
+            # On a CPU numpy finds it ten times as fast.
+            return (logits.numpy() if logits.is_cpu else logits).argmax(1).tolist()
         scores, ids = logits.topk(min(settings.top_k or logits.shape[1], logits.shape[1]))
         reached = (scores.double() / settings.temperature).softmax(1).cumsum(1)
         # The nucleus ends with the token that brings the total up to `top_p`.
@@ -104,11 +115,17 @@ class _Reply:
         self.length, self.done = 0, False
         self._backend, self._stops, self._held = tokenizer.backend, [stop for stop in stops if stop], ""
         self._decoder = DecodeStream(prompt[-_DECODER_CONTEXT:].tolist(), skip_special_tokens=True)
+        self._drafts = Drafts(prompt.tolist())
+
+    def guesses(self) -> list[int]:
+        return self._drafts.guess()[: self.budget - self.length - 1]
 
     def add(self, token: int | None) -> str:
         """The text that this token, or the end, makes certain."""
         self.length += 1
         self.done = token is None or self.length == self.budget
+        if token is not None:
+            self._drafts.add(token)
         text = self._held + ("" if token is None else self._decoder.step(self._backend, token) or "")
         if found := [text.index(stop) for stop in self._stops if stop in text]:
             self.done = True

@@ -82,7 +82,7 @@ class Job:
         snapshot = Snapshot(placement, self._first, self.runtime.backend, self.ranks)
         snapshot.fill(state or {})
         if not self.trains:
-            prepack(self.model, placement.weights.values(), self.runtime.backend)
+            prepack(self.model, placement.weights.values(), self.runtime)
         phased = execution.name == "phased"
         store = (placement.remote if phased else placement.device)[1]
         walk = Walk(

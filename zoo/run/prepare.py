@@ -36,6 +36,8 @@ def prepare(
     config: RunConfig, registry: Registry, *, trains: bool, owns_process: bool = False, planning: bool = False
 ) -> Job:
     """`owns_process` lets the backend change process-wide settings. A job for `planning` meets no other ranks."""
+    if config.precision.name == "int8":
+        _require_fixed_weights(config, trains)
     backend_config = _choose_backend(config.backend, registry)
     backend = backend_config.build()
     if owns_process:
@@ -95,6 +97,13 @@ def prepare(
         job.adaptation = _adapt(job)
     job.filters  # noqa: B018 - refuses a filter that matches nothing.
     return job
+
+
+def _require_fixed_weights(config: RunConfig, trains: bool) -> None:
+    if trains:
+        raise ZooError("precision=int8 cannot train. Train with precision=auto, then use int8 to evaluate or predict.")
+    if config.execution.name == "phased" or config.execution.shard or config.compression:
+        raise ZooError("precision=int8 keeps whole weights on the device. Leave out phased, shard and compression.")
 
 
 def _outline(source: str, registry: Registry) -> Checkpoint:

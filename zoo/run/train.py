@@ -38,7 +38,7 @@ def train(config: RunConfig, registry: Registry, *, owns_process: bool = False) 
 
     output = Output(config, trains=True)
     course = course_for(config)
-    with output.hold():
+    with output.hold(), course.job.runtime.backend.reusing_memory():
         state = course.job.ranks.world.exchange(newest_state(output.checkpoints, overwrite=config.overwrite))[0]
         if state:
             pinned = state.identity.pinned(config, course.job.config)

@@ -1,30 +1,26 @@
 """The CPU backend."""
 
-import ctypes
 import os
-import platform
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo.nn import AttentionOptions, Backend, Products, Rectangle, plain_attention
-from zoo_plugins.backends.cpu import Cpu
+from zoo_plugins.backends.cpu import Cpu, heap, integers
+from zoo_plugins.backends.cpu.attention import QUERY_BLOCK, causal_attention
 from zoo_plugins.backends.cpu.choices import Choices
 from zoo_plugins.backends.cpu.products import prepacked
 
-_QUERY_BLOCK = 128
 # Plain attention holds a score for each query and key. Beyond this many keys that costs too much memory.
 _MOST_PLAIN_KEYS = 1024
 # The code of the kernels that a run loads or generates.
 _KERNEL_BYTES = 150 << 20
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 class CpuBackend(Backend):
@@ -32,6 +28,7 @@ class CpuBackend(Backend):
     micro_batch_tokens = 2048
     update_size = 1 << 20
     shares_host_memory = True
+    _claimed = False
 
     def __init__(self, config: Cpu) -> None:
         if config.threads:
@@ -48,7 +45,14 @@ class CpuBackend(Backend):
         return self._choices.products(dtype)
 
     def prepacked(self, weight: Tensor) -> Products | None:
-        return prepacked(weight) if self.is_fast_at(weight.dtype) else None
+        return prepacked(weight) if self._choices.prepacks(weight.dtype) else None
+
+    def fused(self, weight: Tensor, activation: nn.Module) -> Products | None:
+        fuses = type(activation) is nn.GELU and self._choices.prepacks(weight.dtype)
+        return prepacked(weight, str(activation.approximate)) if fuses else None
+
+    def quantised(self, weight: Tensor) -> Products:
+        return integers.quantised(weight) if torch.cpu.get_capabilities().get("avx2") else super().quantised(weight)
 
     def free_memory(self) -> int:
         free = psutil.virtual_memory().available
@@ -67,19 +71,23 @@ class CpuBackend(Backend):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def claim_process(self) -> None:
-        """Spare the page faults: by default glibc unmaps every large tensor, and each step faults it in again."""
         # oneDNN keeps the code of 1,024 products by default, and with packed tokens few shapes ever come again.
         for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(cache, "256")
-        if Path("/sys/kernel/mm/transparent_hugepage").exists():
-            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this at its first allocation.
-        if _GLIBC:
-            _GLIBC.mallopt(_M_MMAP_MAX, 0)
-            _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+        heap.keep()
+        self._claimed = True
+
+    @contextmanager
+    def reusing_memory(self) -> Iterator[None]:
+        heap.keep()
+        try:
+            yield
+        finally:
+            if not self._claimed:
+                heap.release()
 
     def trim(self) -> None:
-        if _GLIBC:
-            _GLIBC.malloc_trim(0)
+        heap.trim()
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """torch's fused kernel has no dropout, and in bf16 it runs at a third of the speed of plain products."""
@@ -89,12 +97,6 @@ class CpuBackend(Backend):
         if not (options.dropout or (fast and k.shape[2] <= _MOST_PLAIN_KEYS)):
             return super().attend(q, k, v, rectangle, options).to(dtype)
         mask = rectangle.mask(options, q)
-        if mask is None or not rectangle.is_triangular(options) or q.shape[2] <= _QUERY_BLOCK:
-            return plain_attention(q, k, v, mask, options).to(dtype)
-        # Blocks of queries skip the keys that lie ahead of them.
-        k, v = k.contiguous(), v.contiguous()
-        blocks, end = [], 0
-        for queries, rows in zip(q.split(_QUERY_BLOCK, 2), mask.split(_QUERY_BLOCK, 2), strict=True):
-            end += queries.shape[2]
-            blocks.append(plain_attention(queries, k[:, :, :end], v[:, :, :end], rows[..., :end], options))
-        return torch.cat(blocks, 2).to(dtype)
+        if mask is not None and rectangle.is_triangular(options) and q.shape[2] > QUERY_BLOCK:
+            return causal_attention(q, k, v, mask, options).to(dtype)
+        return plain_attention(q, k, v, mask, options).to(dtype)

@@ -19,7 +19,7 @@ import torch
 from platformdirs import user_cache_path
 
 from zoo.nn import Products
-from zoo_plugins.backends.cpu.products import ONEDNN, Forward, by_slabs, widened, with_few_rows
+from zoo_plugins.backends.cpu.products import NATIVE_BF16, ONEDNN, Forward, by_slabs, widened, with_few_rows
 
 # Another route must be this much faster than torch's own in fp32, so that noise does not decide.
 _MARGIN = 1.1
@@ -43,7 +43,15 @@ class Choices:
         fp32 = with_few_rows(with_few_rows(fp32, _FEW_ROW_ROUTES[self.few_rows]), _FEW_ROW_ROUTES[self.one_row], rows=1)
         if dtype == torch.float32:
             return fp32
-        return Products() if dtype == torch.bfloat16 and self.native_bf16 else widened(fp32)
+        return NATIVE_BF16 if dtype == torch.bfloat16 and self.native_bf16 else widened(fp32)
+
+    def prepacks(self, dtype: torch.dtype) -> bool:
+        """Whether oneDNN is the one to multiply in this type."""
+        return (
+            self.routes["forward"] == "onednn"
+            if dtype == torch.float32
+            else dtype == torch.bfloat16 and self.native_bf16
+        )
 
     @classmethod
     def for_this_machine(cls) -> Self:

@@ -14,6 +14,8 @@ Forward = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 # Up to this many rows, reading the weight takes longer than the arithmetic.
 FEW_ROWS = 64
+# A sum over many more terms than this, as over a vocabulary, falls out of the cache.
+_TERMS = 4096
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -23,10 +25,25 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 ONEDNN = Products(_onednn, lambda grad, weight: _onednn(grad, weight.T), lambda grad, x: _onednn(grad.T, x.T))
 
 
-def prepacked(weight: Tensor) -> Products:
-    """Otherwise oneDNN lays a bf16 weight out afresh in every product, which for few rows is half of the work."""
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight)
-    return Products(lambda x, _, bias: _onednn(x, packed, bias))
+def _input_grad_in_parts(grad: Tensor, weight: Tensor) -> Tensor:
+    if len(weight) <= 4 * _TERMS:
+        return grad @ weight
+    total = grad.new_zeros(len(grad), weight.shape[1], dtype=torch.float32)
+    for columns, rows in zip(grad.split(_TERMS, 1), weight.split(_TERMS), strict=True):
+        total += columns @ rows
+    return total.to(grad.dtype)
+
+
+NATIVE_BF16 = Products(input_grad=_input_grad_in_parts)
+
+
+def prepacked(weight: Tensor, gelu: str | None = None) -> Products:
+    """Otherwise oneDNN lays a weight out afresh in every product, which for few rows is half of the work.
+
+    `gelu` is the approximation, as torch names it, of a GELU to apply to the result while that is in registers.
+    """
+    packed, after = torch.ops.mkldnn._reorder_linear_weight(weight), ("gelu" if gelu else "none", [], gelu or "")
+    return Products(lambda x, _, bias: torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, *after))
 
 
 def by_slabs(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
