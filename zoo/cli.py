@@ -15,9 +15,7 @@ from zoo.registry import Registry
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
-        # Importing torch makes a million lasting objects. Searching them for garbage would take a second.
-        gc.set_threshold(20_000, 10, 100)
-        atexit.register(gc.freeze)
+        collect_seldom()
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     registry = Registry.discover()
     if name in ("-h", "--help"):
@@ -46,6 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Interrupted.", file=sys.stderr)
         return 130
     return 0
+
+
+def collect_seldom() -> None:
+    """Importing torch makes a million lasting objects. Searching them for garbage would take a second."""
+    gc.set_threshold(20_000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 def _usage(registry: Registry) -> str:

@@ -1,28 +1,21 @@
-"""Times `zoo convert` as a whole process, and prints Markdown tables of medians."""
+"""Times `zoo convert` as a whole process for each format, and prints Markdown tables of medians."""
 
 import argparse
 import json
 import os
-import subprocess
-import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-# A child starts with its parent's peak memory, so everything heavy happens in a child.
+from .process import python
+
 _LOCATE = """
 import sys
 from zoo.checkpoint.sources import locate
 from zoo.registry import Registry
 folder = locate(sys.argv[1], Registry.discover(), weights=True)
-(folder / "model.safetensors").read_bytes()  # So that neither side is the first to wait for the disk.
 print(folder)
-"""
-_PEER = """
-import sys, torch, transformers
-transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.bfloat16).save_pretrained(sys.argv[2])
 """
 _COPY = """
 import os, shutil, sys
@@ -51,10 +44,7 @@ _CONVERT = ["-m", "zoo", "convert"]
 
 
 def _python(*arguments: object) -> str:
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stdout[-1000:] + done.stderr[-3000:])
-    return done.stdout.strip()
+    return python(*arguments).output
 
 
 class Bench:
@@ -71,15 +61,8 @@ class Bench:
         for _ in range(self._repeats):
             output = self.path()
             os.sync()
-            with output.with_suffix(".log").open("w+") as log:
-                started = time.perf_counter()
-                process = subprocess.Popen([sys.executable, *program, source, output, *options], stdout=log, stderr=log)
-                _, status, usage = os.wait4(process.pid, 0)
-            runs.append(
-                (time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
-            )
-            if status:
-                raise SystemExit(output.with_suffix(".log").read_text()[-3000:])
+            done = python(*program, source, output, *options)
+            runs.append((done.seconds, done.memory / 1e6))
         seconds, memory = map(median, zip(*runs, strict=True))
         return seconds, memory, output
 
@@ -92,15 +75,6 @@ def _table(*columns: str) -> None:
     print()
     _row(*columns)
     _row(*["---"] * len(columns))
-
-
-def _cast(bench: Bench) -> None:
-    source = Path(_python("-c", _LOCATE, "gpt2-medium"))
-    ours, theirs = bench.run(_CONVERT, source, "--dtype", "bf16"), bench.run(["-c", _PEER], source)
-    _table("gpt2-medium, fp32 to bf16", "Seconds", "Peak memory, MB")
-    _row("zoo convert", f"{ours[0]:.2f}", f"{ours[1]:,.0f}")
-    _row("from_pretrained, save_pretrained", f"{theirs[0]:.2f}", f"{theirs[1]:,.0f}")
-    print(f"\n{theirs[0] / ours[0]:.1f}x as fast.", _python("-m", "zoo", "diff", ours[2], theirs[2]).splitlines()[-1])
 
 
 def _layers(bench: Bench) -> None:
@@ -136,15 +110,14 @@ def _formats(bench: Bench, names: Sequence[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmarks.conversion", description=__doc__)
-    jobs = ["cast", "layers", *_FORMATS]
+    jobs = ["layers", *_FORMATS]
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), options.repeats)
-        for name, job in (("cast", _cast), ("layers", _layers)):
-            if name in options.jobs:
-                job(bench)
+        if "layers" in options.jobs:
+            _layers(bench)
         if formats := [name for name in options.jobs if name in _FORMATS]:
             _formats(bench, formats)
 

@@ -1,6 +1,6 @@
 """Memory and time of `zoo train` for one step, by the size of the corpus, with an empty cache and then a full one.
 
-    python tools/benchmarks/corpus.py TEXT --megabytes 25 100 [--tokenizer words|HUB_ID] [--heads lm classify]
+    python -m tools.benchmarks.corpus TEXT --megabytes 25 100 [--tokenizer words|HUB_ID] [--heads lm classify]
 
 The corpus is TEXT over and over: as it is for `lm`, and as a CSV file of 50 words a row for `classify`.
 """
@@ -8,14 +8,12 @@ The corpus is TEXT over and over: as it is for `lm`, and as a CSV file of 50 wor
 import argparse
 import csv
 import io
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tokenizers import Tokenizer, models, pre_tokenizers
+
+from .process import python
 
 _WORDS_A_ROW = 50
 
@@ -37,7 +35,9 @@ def main() -> None:
                 settings = ["model=gpt2-tiny", "model.vocab_size=50304", f"tokenizer={tokenizer}", f"head={head}"]
                 settings += [f"data.train={_corpus(text, head, megabytes, folder)}", "train.max_steps=1"]
                 for run in ("first", "second"):
-                    seconds, cpu, peak = _train([*settings, "train.batch_size=4", f"out={folder / run}"], folder)
+                    command = "-m", "zoo", "train", *settings, "train.batch_size=4", f"out={folder / run}"
+                    done = python(*command, environment={"ZOO_CACHE_DIR": name})
+                    seconds, cpu, peak = done.seconds, done.cpu_seconds, done.memory / 1e6
                     cached = sum(path.stat().st_size for path in (folder / "examples").iterdir()) / 1e6
                     row = f"{head:<9} {megabytes:>9}  {run:<6} {seconds:>8.1f} {cpu:>12.1f} {peak:>8.0f} {cached:>9.0f}"
                     print(row, flush=True)
@@ -63,19 +63,6 @@ def _corpus(text: str, head: str, megabytes: int, folder: Path) -> Path:
         while file.tell() < megabytes * 1e6:
             file.write(text.encode())
     return path
-
-
-def _train(settings: list[str], cache: Path) -> tuple[float, float, float]:
-    """Seconds by the clock and on the CPU, and the peak resident megabytes as Linux counts them."""
-    started = time.perf_counter()
-    command, environment = [sys.executable, "-m", "zoo", "train", *settings], os.environ | {"ZOO_CACHE_DIR": str(cache)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(output.decode())
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 if __name__ == "__main__":
