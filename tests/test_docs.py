@@ -142,4 +142,4 @@ def test_the_reference_is_that_of_the_records():
     page = tool["page"](REGISTRY)
     assert page == tool["PAGE"].read_text(encoding="utf-8"), "Run `python tools/reference.py`."
     # precision.md explains its own keys.
-    assert not re.findall(r"^\| `(?!precision\.)(\S+)`.*\|  \|$", page, re.M), "Write a comment above each of these."
+    assert not re.findall(r"^\| `(\S+)`.*\|  \|$", page, re.M), "Write a comment above each of these."

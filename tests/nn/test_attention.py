@@ -8,7 +8,7 @@ from torch.nn import functional
 from support import REGISTRY, assert_close
 from zoo.api import AttentionConfig, BackendConfig
 from zoo.data import Example
-from zoo.nn import AttentionOptions, Packed
+from zoo.nn import AttentionOptions, Packed, plain_attention
 
 BACKEND = REGISTRY.get(BackendConfig, "cpu", "backend").build()
 
@@ -52,3 +52,14 @@ def test_dropout_falls_on_the_probabilities(config):
     assert not scaled[~seen].any()
     assert_close(scaled, scaled.round())
     assert scaled[seen].mean().item() == pytest.approx(0.75, abs=0.01)
+
+
+def test_gradients_follow_the_dropout_mask():
+    q, k, v = tensors = [torch.randn(1, heads, 5, 3, dtype=torch.float64, requires_grad=True) for heads in (4, 2, 2)]
+
+    def attend(q, k, v):
+        torch.manual_seed(0)
+        return plain_attention(q, k, v, None, AttentionOptions(False, 0.7, 0.4))
+
+    assert torch.autograd.gradcheck(attend, tensors)
+    assert not torch.allclose(attend(q, k, v), plain_attention(q, k, v, None, AttentionOptions(False, 0.7, 0)))

@@ -6,7 +6,7 @@ from torch.nn import functional
 from support import assert_close
 from zoo.nn import Linear, Products, VocabularyReadout, drop, vocabulary
 from zoo_plugins.backends.cpu.choices import Choices
-from zoo_plugins.backends.cpu.products import ONEDNN, by_slabs, widened, with_few_rows
+from zoo_plugins.backends.cpu.products import NATIVE_BF16, ONEDNN, by_slabs, widened, with_few_rows
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -40,6 +40,11 @@ def test_products_agree_with_float64(products, dtype, tolerance, rows, monkeypat
     )
 
 
+def test_a_sum_over_a_whole_vocabulary_is_right_in_parts():
+    grad, weight = torch.randn(3, 20_001).bfloat16(), torch.randn(20_001, 8).bfloat16()
+    assert_close(NATIVE_BF16.input_grad(grad, weight).double() / 141, grad.double() @ weight.double() / 141, 0.02)
+
+
 def test_the_choice_of_products_is_measured_once_and_then_kept(monkeypatch, tmp_path):
     monkeypatch.setattr("zoo_plugins.backends.cpu.choices.user_cache_path", lambda name: tmp_path / name)
     first = Choices.for_this_machine()
@@ -60,6 +65,12 @@ def test_dropout_is_unbiased_and_independent(rate, dtype):
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
 
 
+@pytest.mark.parametrize("rate", [0.001, 0.1])
+def test_the_dropout_rate_is_exact_on_average(rate):
+    dropped = torch.stack([drop(torch.ones(4096), rate) == 0 for _ in range(1000)])
+    assert dropped.float().mean().item() == pytest.approx(rate, abs=4e-4)
+
+
 def test_the_initial_values_are_a_normal_cut_at_two_deviations():
     layer = Linear(400, 400, std=0.02)
     layer.reset_parameters()
@@ -78,6 +89,11 @@ def test_the_chunked_loss_equals_cross_entropy(monkeypatch):
     assert_close(
         [actual, *torch.autograd.grad(actual, [x, table])], [expected, *torch.autograd.grad(expected, [x, table])], 1e-5
     )
+
+
+def test_a_target_too_unlikely_for_fp32_has_a_finite_loss():
+    readout = VocabularyReadout(nn.Parameter(torch.tensor([[100.0], [-100.0]])), std=1)
+    assert readout.loss(torch.ones(1, 1), torch.tensor([1]))[0].item() == 200
 
 
 def test_bf16_is_not_hurt_by_an_offset_that_all_rows_of_the_table_share():

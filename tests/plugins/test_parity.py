@@ -49,9 +49,10 @@ def reference_outputs(model, head, example):
         case "qa":
             return torch.stack([output.start_logits[0], output.end_logits[0]], 1)
         case "lm":
-            return torch.nn.functional.cross_entropy(
+            losses = torch.nn.functional.cross_entropy(
                 output.logits[0, :-1], inputs(example)["input_ids"][0, 1:], reduction="none"
             )
+            return torch.cat([losses, torch.tensor([-1.0])])  # The last token has no target.
     return output.logits[0]
 
 

@@ -15,7 +15,8 @@ from stopping import after_step, checkpoints, crash_at, outcome
 import support
 from support import run_train
 from zoo.errors import ZooError
-from zoo.execution.executor import Executor, Gradient
+from zoo.execution.executor import Executor
+from zoo.execution.gradient import Gradient
 
 RUN = "model=gpt2-tiny", "model.num_layers=1", "head=lm", "data=synthetic", "data.max_length=8"
 RUN += "data.train_rows=8", "data.eval_rows=4", "train.batch_size=2", "train.max_steps=5", "train.save_every=2"
@@ -90,7 +91,7 @@ def test_a_full_disk(step, left, straight):
             Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory. Tried to allocate")),
             "Out of memory. `zoo plan`",
         ),
-        (lambda *_: Gradient({"lm": float("nan")}, [1.0]), "diverged at step 3"),
+        (lambda *_: Gradient(torch.tensor([1.0, torch.nan]), [0], 1, ["lm"], 1), "diverged at step 3"),
     ],
     ids=["torch", "numpy", "cuda", "nan"],
 )

@@ -1,6 +1,8 @@
 import json
+import math
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import transformers
 import support
 import zoo
 from support import FAMILIES, reference
+from zoo.run.drafts import Drafts
 
 PROMPTS = ["a", "Once upon a time there", "so so", "Héllo, ${x}: [a]?"]
 
@@ -44,6 +47,35 @@ def test_greedy_batches_equal_transformers_on_each_prompt_alone(family):
     expected = [expected_reply(model, prompt, eos_token_id=ends).removesuffix(chr(ends[1] + 32)) for prompt in PROMPTS]
     assert len(expected[0]) <= 6
     assert load().generate(PROMPTS, max_new_tokens=20, batch_size=3) == expected
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "mistral"])
+@pytest.mark.parametrize("right", [0, 2, 5])
+def test_guessed_tokens_spare_passes_and_never_change_the_reply(family, right, monkeypatch):
+    theirs, model, prompt = ascii_reference(family), load(), PROMPTS[1]
+    monkeypatch.setattr("zoo.run.generate._end_tokens", lambda job: set())
+    tokenizer = model._job.tokenizer.backend
+    ids = tokenizer.encode(prompt).ids
+    for _ in range(20):
+        ids.append(theirs(torch.tensor([ids])).logits[0, -1].argmax().item())
+    expected = tokenizer.decode(ids[-20:])
+
+    def guess(drafts):
+        """So many right tokens, then a wrong one, and then one that would be right."""
+        ahead = ids[len(drafts._tokens) :][: right + 2]
+        return [(token + (place == right)) % 95 for place, token in enumerate(ahead)]
+
+    monkeypatch.setattr(Drafts, "guess", guess)
+    executor = model._job.executor
+    monkeypatch.setattr(executor, "read_out", Mock(wraps=executor.read_out))
+    assert model.generate(prompt, max_new_tokens=20) == [expected]
+    assert executor.read_out.call_count == 1 + math.ceil(19 / (right + 1))
+
+
+def test_a_guess_is_what_followed_the_longest_run_seen_before():
+    assert Drafts([1, 2, 3]).guess() == []
+    assert Drafts([1, 2, 3, 4, 5, 9, 2, 8, 1, 2]).guess() == [3, 4, 5]
+    assert Drafts([7, 1, 2, 1, 2, 1]).guess() == [2, 1, 2, 1, 2]
 
 
 def test_streaming_holds_back_a_stop_text():

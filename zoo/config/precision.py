@@ -16,19 +16,25 @@ class Precision:
     """`name` sets `mixed_precision` and `fp16_type` where they are None. `resolved` fills in every None."""
 
     name: Name = "auto"
+    # Whether products are in 16 bits. None follows the option.
     mixed_precision: bool | None = None
+    # The 16-bit type.
     fp16_type: HalfType | None = None
     # Computes in fp32, with the inputs of each layer's product rounded to `fp16_type`.
     boundary_casting: bool = False
+    # Decides `attention_softmax_fp32`, and nothing else.
     opt_level: Literal[0, 1, 2] = 1
     # True, except at level 2, or at level 1 with the `compatible` kernel.
     attention_softmax_fp32: bool | None = None
     # Dynamic for the 16-bit types with a short exponent, otherwise 1.
     loss_scaling_factor: Positive | Literal["dynamic"] | None = None
-    # A dynamic scale halves at each overflow, and doubles after `steps_per_increase` steps without one.
+    # Where a dynamic scale starts. It halves at each overflow.
     initial_loss_scale: Positive = 2.0**15
+    # The least that it becomes. An overflow there ends the run.
     min_loss_scale: Positive = 2.0**-14
+    # The most that it becomes.
     max_loss_scale: Positive = 2.0**15
+    # Steps without an overflow after which it doubles.
     steps_per_increase: Count = 2000
 
     def __post_init__(self) -> None:

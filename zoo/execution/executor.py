@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import hypot, sqrt
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from zoo.config.execution import Execution
 from zoo.errors import ZooError
 from zoo.execution import update
+from zoo.execution.gradient import Gradient
 from zoo.execution.piece import MASTER, Piece
 from zoo.execution.placement import Placement
 from zoo.execution.ranks import ALONE
@@ -19,20 +19,10 @@ from zoo.execution.snapshot import Snapshot
 from zoo.execution.walk import Errand, Flight, Walk, visit
 from zoo.execution.weights import Weight
 from zoo.nn import Batch, Optimizer, Outcome, Packed, Task, Update, squared_norm
+from zoo.nn.packed import send
 
 # How many micro-batches a replica evaluates at a time, if it gains by having several.
 _EVALUATED_TOGETHER = 16
-
-
-@dataclass(frozen=True)
-class Gradient:
-    # Each loss term's mean over the step, and the gradient's norm in each stage. Neither holds the loss scale.
-    terms: dict[str, float]
-    stage_norms: list[float]
-
-    @property
-    def norm(self) -> float:
-        return hypot(*self.stage_norms)
 
 
 @dataclass(frozen=True)
@@ -95,9 +85,11 @@ class Executor:
         self._run(batches, Errand(head, step, learns=True))
         return self._finish(means, scale)
 
-    def update(self, optimizer: Optimizer, step: int, *, lr: float, weight_decay: float, grad_divisor: float) -> None:
+    def update(
+        self, optimizer: Optimizer, step: int, *, lr: float, weight_decay: float, grad_divisor: Tensor | float
+    ) -> None:
         """Apply the gradient. `step` counts the updates, this one included."""
-        divisor = torch.tensor(float(grad_divisor), device=self._backend.device)
+        divisor = torch.as_tensor(grad_divisor, dtype=torch.float32, device=self._backend.device)
         settings = Update((), (), divisor, (), step, lr, weight_decay, hidden=False)
         due = [self.weights[name] for name in self._due if self.weights[name].pieces]
         update.apply(optimizer, due, settings, self._backend.update_size)
@@ -190,13 +182,15 @@ class Executor:
             if not weight.settles_early:
                 weight.settle(self._ranks.data)
         squares = [sum((p.square for p in self._counted(weight) if p.square is not None), zero) for weight in weights]
-        touched = zero.new_tensor([weight.touched for weight in weights])
-        pooled = iter(self._ranks.world.sum_(torch.cat([touched, torch.stack([*squares, *means.values()])])).tolist())
-        self._due = [name for name, count in zip(self._trained, pooled, strict=False) if count]
-        stages = [0.0] * len(self.placement.hosts)
-        for weight, square in zip(weights, pooled, strict=False):
-            stages[weight.stages[0]] += square
-        return Gradient(dict(zip(means, pooled, strict=True)), [sqrt(square) / scale for square in stages])
+        touched: list[float] = [weight.touched for weight in weights]
+        figures = torch.stack([*squares, *means.values()])
+        if self._ranks.world.size > 1:
+            pooled = self._ranks.world.sum_(torch.cat([send(torch.tensor(touched), zero.device), figures]))
+            touched, figures = pooled[: len(weights)].tolist(), pooled[len(weights) :]
+        self._due = [name for name, count in zip(self._trained, touched, strict=True) if count]
+        return Gradient(
+            figures, [weight.stages[0] for weight in weights], len(self.placement.hosts), list(means), scale
+        )
 
     def _counted(self, weight: Weight) -> Iterable[Piece]:
         """This rank's pieces, less those of which a lower rank has a copy."""

@@ -7,7 +7,18 @@ from torch import nn
 
 from zoo.config.precision import Precision
 from zoo.execution.rounding import ROUNDINGS, at_boundaries, throughout
-from zoo.nn import Attention, AttentionKernel, Backend, Embedding, Linear, Model, Products, VocabularyReadout
+from zoo.nn import (
+    Attention,
+    AttentionKernel,
+    Backend,
+    Embedding,
+    Linear,
+    Model,
+    PostNormBlock,
+    PreNormBlock,
+    Products,
+    VocabularyReadout,
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,16 @@ class Runtime:
     def emulates(self) -> bool:
         """Whether the backend's products are wrapped in a rounding."""
         return self.precision.name == "cbfloat16" or self.precision.boundary_casting
+
+    @property
+    def sparse_tables(self) -> bool:
+        """Whether a lookup's gradient is kept as rows. The host would have to wait for a device to count them."""
+        return self.backend.device.type == "cpu"
+
+    def compile(self, model: Model) -> None:
+        for block in model.blocks:
+            if isinstance(block, PreNormBlock | PostNormBlock):
+                vars(block)["finish"] = self.backend.compiled(block.finish)
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
@@ -50,7 +71,7 @@ class Runtime:
                     ROUNDINGS[precision.fp16_type] if short_softmax and precision.fp16_type else None
                 )
             elif isinstance(module, Embedding):
-                module.sparse = True
+                module.sparse = self.sparse_tables
         for module in model.readout.modules():
             if isinstance(module, VocabularyReadout):
                 module.products, module.compute_type = products, self.dtype

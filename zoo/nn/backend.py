@@ -1,7 +1,7 @@
 """What a device backend supplies. The defaults are plain torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from zoo.errors import ZooError
-from zoo.nn.kernels import AttentionOptions, Rectangle
+from zoo.nn.kernels import AttentionKernel, AttentionOptions, Rectangle, on_rectangles
 from zoo.nn.linear import Products
 from zoo.nn.plain import plain_attention
 
@@ -62,7 +62,7 @@ class Backend(ABC):
         """Change process-wide settings, such as the allocator's. Only the command line calls this."""
 
     def reusing_memory(self) -> AbstractContextManager[None]:
-        """Surrounds a training run, whose steps free and take the same memory again and again."""
+        """Surrounds many micro-batches, which free and take the same memory again and again. It may be nested."""
         return nullcontext()
 
     def trim(self) -> None:  # noqa: B027
@@ -83,6 +83,14 @@ class Backend(ABC):
     def quantised(self, weight: Tensor) -> Products:
         """Like `prepacked`, for `precision=int8`."""
         raise ZooError("This backend has no int8 products. Use precision=auto, or backend=cpu.")
+
+    def compiled(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """A faster form of a part of a block. It takes tensors alone, whose numbers of rows vary."""
+        return function
+
+    def attention(self) -> AttentionKernel:
+        """The backend's fastest attention on packed tokens."""
+        return on_rectangles(self.attend)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """The backend's fastest attention on a rectangle."""

@@ -8,7 +8,9 @@ from zoo.nn.model import Stage
 from zoo.nn.packed import Packed
 
 
-class _Block(Stage):
+class Block(Stage):
+    """What follows attention is `finish(x, attended)`. That sees no rows, and so a backend may compile it."""
+
     narrows = True
 
     def __init__(
@@ -34,13 +36,19 @@ def _sum(stream: Tensor, branch: Tensor) -> Tensor:
     return stream + branch if branch.dtype == stream.dtype else branch.to(stream.dtype).add_(stream)
 
 
-class PreNormBlock(_Block):
+class PreNormBlock(Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = _sum(batch.narrow(x), self.dropped(self.attention(self.attention_norm(x), batch), 0))
+        return self.finish(batch.narrow(x), self.attention(self.attention_norm(x), batch))
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = _sum(x, self.dropped(attended, 0))
         return _sum(x, self.dropped(self.feed_forward(self.feed_forward_norm(x)), 1))
 
 
-class PostNormBlock(_Block):
+class PostNormBlock(Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
-        x = self.attention_norm(_sum(batch.narrow(x), self.dropped(self.attention(x, batch), 0)))
+        return self.finish(batch.narrow(x), self.attention(x, batch))
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = self.attention_norm(_sum(x, self.dropped(attended, 0)))
         return self.feed_forward_norm(_sum(x, self.dropped(self.feed_forward(x), 1)))

@@ -11,6 +11,8 @@ from zoo.nn.packed import Packed, send
 
 # A further rectangle costs about as much as this many tokens of padding.
 _RECTANGLE_COST = 128
+# Fewer than this do not keep a CPU's vector instructions busy.
+FEW_KEYS = 64
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Rectangle:
             seen = keys <= last_seen[:, None, :, None]
             if windowed and options.reach is not None:
                 seen = seen & (abs(keys - queries[:, None, :, None]) <= options.reach)
+            if keys.size < FEW_KEYS:  # Spelled out, so that it is added in long runs.
+                seen = seen.repeat(self.shape[1] // seen.shape[2], 2)
             mask = torch.from_numpy(np.where(seen, np.float32(0), np.float32("-inf")))
             self._masks[kind] = send(mask.to(like.dtype), like.device)
         return self._masks[kind]

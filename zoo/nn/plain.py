@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 
 from zoo.nn.dropout import draw_mask, drop, masked
-from zoo.nn.kernels import AttentionOptions
-
-# On a CPU, the 16-bit softmax of fewer values than this is slower than widening them.
-_FEW_KEYS = 64
+from zoo.nn.kernels import FEW_KEYS, AttentionOptions
 
 
 def plain_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: AttentionOptions) -> Tensor:
@@ -30,8 +27,8 @@ def plain_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, option
 
 
 def _softmax(scores: Tensor, options: AttentionOptions) -> Tensor:
-    """torch's own computes in fp32, whatever the type of its input."""
-    wide = scores.float() if scores.is_cpu and scores.shape[-1] < _FEW_KEYS and scores.itemsize == 2 else scores
+    """torch's own computes in fp32, whatever the type of its input. On a CPU, short rows are quicker widened first."""
+    wide = scores.float() if scores.is_cpu and scores.shape[-1] < FEW_KEYS and scores.itemsize == 2 else scores
     exact, rounded = wide.softmax(-1).to(scores.dtype), options.softmax_rounding
     if rounded is None:
         return exact

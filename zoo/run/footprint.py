@@ -52,7 +52,7 @@ def footprint(job: Job, examples: Dataset) -> Footprint:
     activations = int(kept * min(passes, execution.stages) + _BACKWARD * block)
 
     def gradients(weights: Iterable[Weight]) -> int:
-        return sum(_gradient(weight, summed=passes > 1 or job.ranks.world.size > 1) for weight in weights)
+        return sum(_gradient(job, weight, summed=passes > 1 or job.ranks.world.size > 1) for weight in weights)
 
     parked = [weight for weight in held if weight.pieces[0].homes.grads.remote]
     # A stage that is fetched has the next one's weights beside it, and its own gradient whole.
@@ -116,9 +116,10 @@ def _kept_by_block(job: Job, phase: Phase, rows: Sequence[Example]) -> float:
     return (sum(sizes.values()) + 2 * output.nbytes) / len(x)
 
 
-def _gradient(weight: Weight, *, summed: bool) -> int:
+def _gradient(job: Job, weight: Weight, *, summed: bool) -> int:
     """A table that is only looked up has a gradient of a few rows, and of a sliced one a slice is there at a time."""
-    if not weight.trains or (weight.stages == [0] and len(weight.shape) > 1 and not weight.visits):
+    as_rows = job.runtime.sparse_tables and weight.stages == [0] and len(weight.shape) > 1 and not weight.visits
+    if not weight.trains or as_rows:
         return 0
     return sum(prod(piece.shape) * (4 if summed else piece.working.dtype.itemsize) for piece in weight.pieces)
 

@@ -83,6 +83,9 @@ class Job:
         snapshot.fill(state or {})
         if not self.trains:
             prepack(self.model, placement.weights.values(), self.runtime)
+        # Compiled code would hold on to weights that come and go, and would break off at every exchange.
+        if execution.tensor_parallel == 1 and not any(phase.visitors for phase in placement.phases):
+            self.runtime.compile(self.model)
         phased = execution.name == "phased"
         store = (placement.remote if phased else placement.device)[1]
         walk = Walk(

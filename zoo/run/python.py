@@ -1,6 +1,7 @@
 """The Python API. Settings are the command line's keys, as overrides or nested as in a recipe file."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from os import PathLike, fspath
 from typing import Any
@@ -25,6 +26,8 @@ __all__ = ["Result", "TrainedModel", "load", "train"]
 Data = str | PathLike[str] | Iterable[str | Sequence[str] | Mapping[str, Any]]
 # A text, or chat messages.
 Prompt = str | Sequence[Message]
+# Too few to be worth changing the allocator for.
+_FEW_ROWS = 64
 
 
 def train(*overrides: str, **settings: Any) -> Result:
@@ -50,11 +53,13 @@ class TrainedModel:
 
     def evaluate(self, data: Data) -> dict[str, float]:
         """The metrics of `zoo eval`."""
-        return measure(self._job, self._job.inputs.labelled(next(self._tables("eval", data, None)))).metrics
+        with self._reusing_memory(data):
+            return measure(self._job, self._job.inputs.labelled(next(self._tables("eval", data, None)))).metrics
 
     def predict(self, data: Data) -> list[dict[str, Any]]:
         """The rows of `zoo predict`. An `embedding` is a numpy array."""
-        return list(predictions(self._job, self._tables("input", data, TABLE_ROWS), Tally()))
+        with self._reusing_memory(data):
+            return list(predictions(self._job, self._tables("input", data, TABLE_ROWS), Tally()))
 
     def generate(self, prompts: Prompt | Sequence[Prompt], **settings: Any) -> list[str]:
         """A reply for each prompt. `settings` are the keys of `generate`."""
@@ -65,6 +70,10 @@ class TrainedModel:
     def stream(self, prompt: Prompt, **settings: Any) -> Iterator[str]:
         """One reply, piece by piece."""
         return (piece for _, piece in self._pieces([prompt], settings))
+
+    def _reusing_memory(self, data: Data) -> AbstractContextManager[None]:
+        is_few = not isinstance(data, str) and isinstance(data, Sized) and len(data) <= _FEW_ROWS
+        return nullcontext() if is_few else self._job.runtime.backend.reusing_memory()
 
     def _pieces(self, prompts: Sequence[Prompt], changes: Mapping[str, Any]) -> Iterator[tuple[int, str]]:
         settings = parse(Generation, {**asdict(self._job.config.generate), **changes}, "generate")

@@ -9,7 +9,7 @@ from zoo.config.precision import Precision
 from zoo.data import Example
 from zoo.data.batching import Sampler
 from zoo.errors import ZooError
-from zoo.execution.executor import Gradient
+from zoo.execution.gradient import Gradient
 from zoo.run.job import Job
 
 
@@ -43,26 +43,25 @@ def steps(
         started, number, scale = time.perf_counter(), at.step + 1, at.loss_scale
         drawn = [examples[index] for index in sampler.indices(number)]
         gradient = executor.backward([batch for _, batch in job.batches(drawn, number)], number, scale)
+        # A skipped step holds the schedule too.
+        lr = config.schedule.rate(config.optimizer.lr, at.updates, total)
+        summaries = _summaries(job, gradient) if config.train.log_summaries else {}
+        if dynamic and not math.isfinite(gradient.norm):
+            executor.discard()
+        else:
+            at.updates += 1
+            decay = config.optimizer.weight_decay
+            executor.update(job.optimizer, at.updates, lr=lr, weight_decay=decay, grad_divisor=gradient.divisor(limit))
+
+        # Only now does the host wait for the device. Weights that have diverged are never saved.
         loss, norm = sum(gradient.terms.values()), gradient.norm
         overflowed = not math.isfinite(norm)
         if not math.isfinite(loss) or (overflowed and not (dynamic and scale > config.precision.min_loss_scale)):
             remedy = "Lower optimizer.lr" + (", or use precision=bf16." if config.precision.name == "fp16" else ".")
             raise ZooError(f"Training diverged at step {number}: loss {loss}, gradient norm {norm}. {remedy}")
-
-        # A skipped step holds the schedule too.
-        lr = config.schedule.rate(config.optimizer.lr, at.updates, total)
         row = {"step": number, "loss": loss, "grad_norm": norm, "lr": lr}
-        row |= {f"{term}_loss": mean for term, mean in gradient.terms.items()}
-        row |= _summaries(job, gradient) if config.train.log_summaries else {}
+        row |= {f"{term}_loss": mean for term, mean in gradient.terms.items()} | summaries
         row |= {"loss_scale": scale} if dynamic or config.train.log_summaries else {}
-        if overflowed:
-            executor.discard()
-        else:
-            at.updates += 1
-            divisor = scale * (max(1.0, norm / limit) if limit else 1.0)
-            executor.update(
-                job.optimizer, at.updates, lr=lr, weight_decay=config.optimizer.weight_decay, grad_divisor=divisor
-            )
         if dynamic:
             _adjust_scale(at, config.precision, overflowed)
         at.step, at.tokens = number, at.tokens + sum(len(example.ids) for example in drawn)

@@ -11,7 +11,7 @@ from torch import Tensor
 from zoo.config.entries import AttentionConfig, BackendConfig
 from zoo.config.execution import Execution
 from zoo.data import Example
-from zoo.nn import AttentionKernel, AttentionOptions, Backend, Packed, on_rectangles
+from zoo.nn import AttentionKernel, AttentionOptions, Backend, Packed
 from zoo.testing.bench import TOLERANCES, Bench, changes, require, require_close
 from zoo.testing.parts import PlainBackend
 
@@ -84,7 +84,7 @@ def _built(config: BackendConfig) -> Backend:
 
 def _kernel(config: BackendConfig | AttentionConfig) -> tuple[Backend, AttentionKernel]:
     backend = _built(config) if isinstance(config, BackendConfig) else PlainBackend()
-    return backend, on_rectangles(backend.attend) if isinstance(config, BackendConfig) else config.build(backend)
+    return backend, backend.attention() if isinstance(config, BackendConfig) else config.build(backend)
 
 
 def _tokens() -> Packed:

@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 @record
 class Default(AttentionConfig):
     def build(self, backend: Backend) -> AttentionKernel:
-        from zoo.nn import on_rectangles
-
-        return on_rectangles(backend.attend)
+        return backend.attention()
 
 
 @record

@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -28,7 +27,6 @@ class CpuBackend(Backend):
     micro_batch_tokens = 2048
     update_size = 1 << 20
     shares_host_memory = True
-    _claimed = False
 
     def __init__(self, config: Cpu) -> None:
         if config.threads:
@@ -75,16 +73,9 @@ class CpuBackend(Backend):
         for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(cache, "256")
         heap.keep()
-        self._claimed = True
 
-    @contextmanager
-    def reusing_memory(self) -> Iterator[None]:
-        heap.keep()
-        try:
-            yield
-        finally:
-            if not self._claimed:
-                heap.release()
+    def reusing_memory(self) -> AbstractContextManager[None]:
+        return heap.kept()
 
     def trim(self) -> None:
         heap.trim()

@@ -3,6 +3,8 @@
 import ctypes
 import mmap
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psutil
 
@@ -13,28 +15,40 @@ _USUAL = {_M_MXFAST: 128, _M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 
 _KEEPING = {_M_MXFAST: 0, _M_TRIM_THRESHOLD: -1, _M_MMAP_MAX: 0}
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+# The allocator belongs to the process, and so does the count of those who want it to keep memory.
+_keepers = 0
 
 
 def keep() -> None:
     """Take every tensor from the heap, in huge pages, and keep what is freed."""
-    if _GLIBC:
+    global _keepers
+    _keepers += 1
+    if _GLIBC and _keepers == 1:
         for option in _KEEPING.items():
             _GLIBC.mallopt(*option)
         _ask_for_huge_pages(_GLIBC)
 
 
-def release() -> None:
-    """Undo `keep`."""
-    if _GLIBC:
-        for option in _USUAL.items():
-            _GLIBC.mallopt(*option)
-        _GLIBC.malloc_trim(0)
+@contextmanager
+def kept() -> Iterator[None]:
+    global _keepers
+    keep()
+    try:
+        yield
+    finally:
+        _keepers -= 1
+        if _GLIBC and not _keepers:
+            for option in _USUAL.items():
+                _GLIBC.mallopt(*option)
+            trim()
 
 
 def trim() -> None:
     """Give back what is free now."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+        if _keepers:
+            _ask_for_huge_pages(_GLIBC)
 
 
 def _ask_for_huge_pages(glibc: ctypes.CDLL) -> None:

@@ -17,6 +17,8 @@ class Cuda(BackendConfig):
 
     # The first rank on a host takes this one, the second the next, and so on.
     device: Steps = 0
+    # Whether blocks go through `torch.compile`, which delays the first step and needs a C compiler.
+    compile: bool = False
 
     @property
     def index(self) -> int:

@@ -1,12 +1,13 @@
-"""The CUDA backend: torch's own products, fused attention and fused optimizer."""
+"""The CUDA backend."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from zoo.nn import Backend
+from zoo.nn import AttentionKernel, Backend
 from zoo_plugins.backends.cuda import Cuda
+from zoo_plugins.backends.cuda.flash import with_flash
 
 
 class CudaBackend(Backend):
@@ -14,6 +15,7 @@ class CudaBackend(Backend):
     collectives = "nccl"
 
     def __init__(self, config: Cuda) -> None:
+        self._compiles = config.compile
         self.device = torch.device("cuda", config.index)
         torch.cuda.set_device(self.device)
         self._compute, self._transfers = torch.cuda.current_stream(self.device), torch.cuda.Stream(self.device)
@@ -23,6 +25,14 @@ class CudaBackend(Backend):
 
     def is_fast_at(self, dtype: torch.dtype) -> bool:
         return self._properties.major >= (8 if dtype == torch.bfloat16 else 7)
+
+    def attention(self) -> AttentionKernel:
+        has_flash = self._properties.major >= 8 and torch.backends.cuda.is_flash_attention_available()
+        return with_flash(super().attention()) if has_flash else super().attention()
+
+    def compiled(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        # With torch's own dropout, a block that is run again gets the same masks, whether it is compiled or not.
+        return torch.compile(function, dynamic=True, options={"fallback_random": True}) if self._compiles else function
 
     def seed(self, seed: int) -> None:
         torch.cuda.manual_seed(seed)

@@ -59,20 +59,24 @@ class LanguageModelling(Task):
         tokens = Packed.of(examples)
         rows = [np.append(example.ids[1:], -1) if example.target is None else example.target for example in examples]
         following = torch.from_numpy(np.concatenate(rows, dtype=np.int64))
-        sources, sizes = (following >= 0).nonzero()[:, 0], torch.tensor([(row >= 0).sum() for row in rows])
-        return Batch(tokens, {"sources": sources, "next": following[sources], "sizes": sizes}, {"lm": len(sources)})
+        sources = (following >= 0).nonzero()[:, 0]
+        return Batch(tokens, {"sources": sources, "next": following[sources]}, {"lm": len(sources)})
 
     def forward(self, readout: nn.Module, hidden: Tensor, batch: Batch) -> Outcome:
+        """A row holds the loss at each token, or -1 where that has no target."""
         assert isinstance(readout, VocabularyReadout)
-        loss, each = readout.loss(hidden.index_select(0, batch.targets["sources"]), batch.targets["next"])
-        return Outcome({"lm": loss}, each.split(batch.targets["sizes"].tolist()))
+        sources = batch.targets["sources"]
+        loss, each = readout.loss(hidden.index_select(0, sources), batch.targets["next"])
+        return Outcome(
+            {"lm": loss}, batch.tokens.by_row(each.new_full([len(hidden)], -1).index_copy_(0, sources, each))
+        )
 
     def metrics(self, losses: Mapping[str, float], examples: Sequence[Example], rows: Rows) -> dict[str, float]:
         return {"perplexity": perplexity(losses[self.config.name])}
 
     def predictions(self, table: Table, examples: Sequence[Example], rows: Rows) -> Iterator[dict[str, Any]]:
         """How likely each text is. One too short to have a target gets nulls."""
-        losses = {own[0][0].row: np.concatenate([each for _, each in own]) for own in by_row(examples, rows)}
+        losses = {own[0][0].row: np.concatenate([each[each >= 0] for _, each in own]) for own in by_row(examples, rows)}
         for row in range(len(table)):
             loss = float(losses[row].mean()) if row in losses else None
             yield {
