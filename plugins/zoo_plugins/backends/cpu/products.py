@@ -37,13 +37,14 @@ def _input_grad_in_parts(grad: Tensor, weight: Tensor) -> Tensor:
 NATIVE_BF16 = Products(input_grad=_input_grad_in_parts)
 
 
-def prepacked(weight: Tensor, gelu: str | None = None) -> Products:
+def prepacked(weight: Tensor, gelu: str = "") -> Products:
     """Otherwise oneDNN lays a weight out afresh in every product, which for few rows is half of the work.
 
     `gelu` is the approximation, as torch names it, of a GELU to apply to the result while that is in registers.
     """
-    packed, after = torch.ops.mkldnn._reorder_linear_weight(weight), ("gelu" if gelu else "none", [], gelu or "")
-    return Products(lambda x, _, bias: torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, *after))
+    packed, after = torch.ops.mkldnn._reorder_linear_weight(weight), "gelu" if gelu else "none"
+    product = torch.ops.mkldnn._linear_pointwise.default
+    return Products(lambda x, _, bias: product(x, packed, bias, after, [], gelu))
 
 
 def by_slabs(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
