@@ -128,7 +128,11 @@ class Tokenizer:
     ) -> Iterator[tokenizers.Encoding]:
         """A row is a text or a pair of texts."""
         encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
-        return (encoding for batch in batches(rows) for encoding in encode(batch, add_special_tokens=special))
+        for batch in batches(rows):
+            if len(batch) == 1 and isinstance(batch[0], str):  # Waking the library's threads would take longer.
+                yield self.backend.encode(batch[0], add_special_tokens=special)
+            else:
+                yield from encode(batch, add_special_tokens=special)
 
     def encode_documents(self, documents: Sequence[Any]) -> Iterator[np.ndarray]:
         """The ids of texts of any length, with no special tokens."""

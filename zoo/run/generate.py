@@ -29,6 +29,8 @@ class Generator:
         if job.task.output.kind != "next_token":
             raise ZooError(f"head={job.task.config.name} cannot generate text. Use a decoder trained with lm or sft.")
         self._job, self._settings, self._ends = job, settings, _end_tokens(job)
+        # Guessing pays while arithmetic is to spare: not for several replies, nor in a type that is slow.
+        self._guesses = job.runtime.dtype == torch.float32 or job.runtime.backend.is_fast_at(job.runtime.dtype)
 
     def replies(self, prompts: Sequence[str | Sequence[Message]]) -> Iterator[tuple[int, str]]:
         """Text as it is produced, with the index of its prompt. A prompt is a text or a list of messages."""
@@ -79,8 +81,7 @@ class Generator:
             if len(going) < len(replies):
                 cache.keep(going)
                 replies = [replies[row] for row in going]
-            # Several replies keep the arithmetic busy as it is.
-            guesses = replies[0].guesses() if len(replies) == 1 else []
+            guesses = replies[0].guesses() if self._guesses and len(replies) == 1 else []
             ids = torch.tensor([chosen[row] for row in going] + guesses)
             lasts = torch.tensor([len(reply.prompt) + reply.length - 1 for reply in replies])
             positions, lengths = lasts + torch.arange(1 + len(guesses)), np.full(len(replies), 1 + len(guesses))

@@ -18,6 +18,8 @@ from zoo_plugins.backends.cpu.products import prepacked
 
 # Plain attention holds a score for each query and key. Beyond this many keys that costs too much memory.
 _MOST_PLAIN_KEYS = 1024
+# For fewer scores than this, generating the bf16 kernels for their shape takes longer than they save.
+_FEW_SCORES = 200_000
 # The code of the kernels that a run loads or generates.
 _KERNEL_BYTES = 150 << 20
 
@@ -82,9 +84,10 @@ class CpuBackend(Backend):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, rectangle: Rectangle, options: AttentionOptions) -> Tensor:
         """torch's fused kernel has no dropout, and in bf16 it runs at a third of the speed of plain products."""
-        dtype, fast = q.dtype, self.is_fast_at(q.dtype)
+        dtype, scores = q.dtype, q.shape[:3].numel() * k.shape[2]
+        fast = self.is_fast_at(dtype) and scores > _FEW_SCORES
         if not fast:
-            q, k, v = q.float(), k.float(), v.float()
+            q, k, v = (x.to(torch.float32, memory_format=torch.contiguous_format) for x in (q, k, v))
         if not (options.dropout or (fast and k.shape[2] <= _MOST_PLAIN_KEYS)):
             return super().attend(q, k, v, rectangle, options).to(dtype)
         mask = rectangle.mask(options, q)
