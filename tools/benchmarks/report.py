@@ -81,7 +81,7 @@ def write(results: Mapping[tuple[str, str], Results], page: Path) -> None:
         _Row(job, precision, case, found)
         for job, case in CASES.items()
         for (name, precision), found in results.items()
-        if name == job and found.runs[USUAL]
+        if name == job and found.runs[USUAL] and (found.runs[COMMAND] or found.runs[PYTHON])
     ]
     _chart(rows, page.with_suffix(".svg"))
     parts = [
