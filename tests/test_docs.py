@@ -141,5 +141,4 @@ def test_the_reference_is_that_of_the_records():
     tool = runpy.run_path(str(ROOT / "tools/reference.py"))
     page = tool["page"](REGISTRY)
     assert page == tool["PAGE"].read_text(encoding="utf-8"), "Run `python tools/reference.py`."
-    # precision.md explains its own keys.
     assert not re.findall(r"^\| `(\S+)`.*\|  \|$", page, re.M), "Write a comment above each of these."

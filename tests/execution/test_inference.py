@@ -57,7 +57,9 @@ def test_each_token_and_each_row_of_the_weight_has_its_own_scale(dtype):
     forward = quantised(weight).forward
     sizes = x.double().norm(dim=1)[:, None] * weight.double().norm(dim=1)
     assert_close(forward(x, weight, None) / sizes, x.double() @ weight.double().T / sizes, 0.01)
-    assert_close(forward(x[7:8], weight, None), forward(x, weight, None)[7:8], 0)
+    assert_close(forward(x[7:12], weight, None), forward(x, weight, None)[7:12], 0)
+    for few in (slice(0), slice(7, 8), slice(30, 33)):
+        assert_close(forward(x[few], weight, None) / sizes[few], x[few].double() @ weight.double().T / sizes[few], 0.01)
     assert_close(forward(0 * x, weight, weight[:, 0]), weight[:, 0].expand(50, -1), 0)
     assert forward(x * torch.nan, weight, None).isnan().all()
 

@@ -29,8 +29,9 @@ class Generator:
         if job.task.output.kind != "next_token":
             raise ZooError(f"head={job.task.config.name} cannot generate text. Use a decoder trained with lm or sft.")
         self._job, self._settings, self._ends = job, settings, _end_tokens(job)
-        # Guessing pays while arithmetic is to spare: not for several replies, nor in a type that is slow.
-        self._guesses = job.runtime.dtype == torch.float32 or job.runtime.backend.is_fast_at(job.runtime.dtype)
+        # Guessing pays while arithmetic is to spare: not for several replies, in int8, or in a type that is slow.
+        dtype, in_floats = job.runtime.dtype, job.config.precision.name != "int8"
+        self._guesses = in_floats and (dtype == torch.float32 or job.runtime.backend.is_fast_at(dtype))
 
     def replies(self, prompts: Sequence[str | Sequence[Message]]) -> Iterator[tuple[int, str]]:
         """Text as it is produced, with the index of its prompt. A prompt is a text or a list of messages."""

@@ -11,6 +11,8 @@ _LEVELS = 127
 # Without VNNI, neighbouring products are summed in 16 bits, which only weights this small cannot overflow.
 _SAFE_LEVELS = 63
 _OFFSET = 128
+# For so few tokens, encoding them takes longer than it saves. torch's kernel for that reads whole vectors of inputs.
+_FEW_ROWS, _VECTOR = 3, 32
 
 
 def quantised(weight: Tensor) -> Products:
@@ -28,7 +30,14 @@ def _quantised(weight: Tensor, levels: int) -> Products:
     packed, zeros = torch.ops.onednn.qlinear_prepack(codes, None), torch.zeros(len(weight), dtype=torch.int64)
     layer = packed, steps.flatten(), zeros
 
+    @cache
+    def unpacked() -> tuple[Tensor, Tensor]:
+        return packed.to_dense().T.contiguous(), layer[1].bfloat16()
+
     def forward(x: Tensor, _: Tensor, bias: Tensor | None) -> Tensor:
+        if x.shape[0] <= _FEW_ROWS and x.shape[1] % _VECTOR == 0:
+            y = torch._weight_int8pack_mm(x.bfloat16().contiguous(), *unpacked()).to(x.dtype)
+            return y if bias is None else y.add_(bias)
         if not len(x):
             return x.new_empty(0, len(zeros))
         codes, steps = _encode(x, _LEVELS)
