@@ -1,12 +1,15 @@
 import json
 import math
+import weakref
 from pathlib import Path
 
 import pytest
 
 import support
-from support import read_rows, run_eval, run_train
+import zoo
+from support import read_rows, reference, run_eval, run_train, write_rows
 from zoo.errors import ZooError
+from zoo.execution.snapshot import Snapshot
 from zoo.run.output import Output
 
 TINY = "model=gpt2-tiny", "head=lm", "data=synthetic", "data.max_length=16", "train.batch_size=4", "train.max_steps=4"
@@ -114,3 +117,21 @@ def test_the_report_and_the_tensorboard_log():
     assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(
         [row["loss"] for row in read_rows()[:3]]
     )
+
+
+@pytest.mark.parametrize(
+    "overrides", [[], ["execution=phased", "execution.vocab_steps=2"], ["lora.r=2", "precision=bf16"]]
+)
+def test_a_finished_run_holds_no_weights(overrides, monkeypatch):
+    """Otherwise a sweep, or a program that trains several times, would run out of memory."""
+    held, fill = weakref.WeakSet(), Snapshot.fill
+
+    def noting(snapshot, state):
+        held.update(piece for weight in snapshot._weights.values() for piece in weight.pieces)
+        fill(snapshot, state)
+        assert held
+
+    monkeypatch.setattr(Snapshot, "fill", noting)
+    reference("gpt2", "lm")
+    zoo.train("checkpoint=reference", f"data.train={write_rows()}", "out=out", "backend=cpu", *overrides)
+    assert not held

@@ -1,5 +1,6 @@
 """Weights that will only ever be multiplied by, in the form that the backend is fastest at."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from torch import nn
@@ -13,6 +14,7 @@ def prepack(model: nn.Module, weights: Iterable[Weight], runtime: Runtime) -> No
     """Only inside zoo's own layers, since any other might read a weight whose first copy is let go here."""
     if runtime.emulates:
         return
+    uses = Counter(parameter for _, parameter in model.named_parameters(remove_duplicate=False))
     resident = {
         weight.parameter: weight for weight in weights if weight.pieces and not (weight.visits or weight.sliced)
     }
@@ -24,7 +26,7 @@ def prepack(model: nn.Module, weights: Iterable[Weight], runtime: Runtime) -> No
         ):
             module.products = runtime.backend.prepacked(module.weight.data) or module.products
         for layer in list(module.children()) if type(module) in (Attention, FeedForward) else ():
-            if not isinstance(layer, Linear) or not (weight := resident.get(layer.weight)) or len(weight.stages) > 1:
+            if not isinstance(layer, Linear) or not (weight := resident.get(layer.weight)) or uses[layer.weight] > 1:
                 continue
             if products := _holding(layer, module, runtime):
                 layer.products, [piece] = products, weight.pieces

@@ -46,8 +46,11 @@ class Runtime:
 
     def compile(self, model: Model) -> None:
         for block in model.blocks:
-            if isinstance(block, PreNormBlock | PostNormBlock):
-                vars(block)["finish"] = self.backend.compiled(block.finish)
+            # An unchanged method is not stored: the cycle would keep a model in memory after its last use.
+            if isinstance(block, PreNormBlock | PostNormBlock) and (
+                (finish := self.backend.compiled(block.finish)) != block.finish
+            ):
+                vars(block)["finish"] = finish
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

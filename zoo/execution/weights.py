@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -82,7 +83,8 @@ class Weight:
         if not self.sliced and not self.visits:
             self.load()
         if self.trains and not self.sliced:
-            self.parameter.register_post_accumulate_grad_hook(self._collect)
+            # The hook must not lead back to the parameter: Python's collector cannot see a cycle through torch.
+            self.parameter.register_post_accumulate_grad_hook(partial(_collect, self.pieces[0]))
 
     def load(self) -> None:
         self._trim()
@@ -145,7 +147,8 @@ class Weight:
         if not self.hidden and self.pieces[0].homes.weights.remote and self.parameter.numel() > _LARGE:
             self.pieces[0].homes.weights.backend.trim()
 
-    def _collect(self, parameter: Tensor) -> None:
-        grad, parameter.grad = parameter.grad, None
-        if grad is not None:
-            self.pieces[0].collect(grad)
+
+def _collect(piece: Piece, parameter: Tensor) -> None:
+    grad, parameter.grad = parameter.grad, None
+    if grad is not None:
+        piece.collect(grad)

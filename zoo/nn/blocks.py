@@ -8,7 +8,7 @@ from zoo.nn.model import Stage
 from zoo.nn.packed import Packed
 
 
-class Block(Stage):
+class _Block(Stage):
     """What follows attention is `finish(x, attended)`. That sees no rows, and so a backend may compile it."""
 
     narrows = True
@@ -36,7 +36,7 @@ def _sum(stream: Tensor, branch: Tensor) -> Tensor:
     return stream + branch if branch.dtype == stream.dtype else branch.to(stream.dtype).add_(stream)
 
 
-class PreNormBlock(Block):
+class PreNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
         return self.finish(batch.narrow(x), self.attention(self.attention_norm(x), batch))
 
@@ -45,7 +45,7 @@ class PreNormBlock(Block):
         return _sum(x, self.dropped(self.feed_forward(self.feed_forward_norm(x)), 1))
 
 
-class PostNormBlock(Block):
+class PostNormBlock(_Block):
     def forward(self, x: Tensor, batch: Packed) -> Tensor:
         return self.finish(batch.narrow(x), self.attention(x, batch))
 
