@@ -64,14 +64,22 @@ def test_each_token_and_each_row_of_the_weight_has_its_own_scale(dtype):
     assert forward(x * torch.nan, weight, None).isnan().all()
 
 
+def test_one_very_large_input_does_not_drown_the_others():
+    torch.manual_seed(0)
+    x, weight = torch.randn(50, 256), torch.randn(40, 256)
+    x[:, 5], weight[:, 5] = 100, 0
+    # Unmixed, the others would be rounded to steps of 0.8, which is an error of 23%.
+    assert (quantised(weight).forward(x, weight, None) - x @ weight.T).norm() < 0.15 * (x @ weight.T).norm()
+
+
 def test_int8_does_not_overflow_without_vnni():
     code = """
 import torch
 from zoo_plugins.backends.cpu.integers import quantised
-x = torch.ones(32, 256)
+x = torch.eye(32)[:1].repeat(32, 8)  # Mixing makes every code the largest.
 print(quantised(x).forward(x, x, None).aminmax()[0].item())"""
     done = support.command(code=code, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
-    assert json.loads(done.stdout) == pytest.approx(256, rel=0.02)
+    assert json.loads(done.stdout) == pytest.approx(8, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -1,54 +1,80 @@
-"""Products in 8-bit integers, with a scale for each row of the weight and one for each token."""
+"""Products in 8-bit integers, with a scale for each row of the weight and one for each token.
+
+A few inputs of a layer are far larger than the rest, and would leave those only a few levels. So runs of inputs are
+first mixed by a Hadamard matrix, which spreads such a value over its run. Mixing the weight alike keeps the product.
+"""
 
 from functools import cache
+from math import gcd
 
 import torch
 from torch import Tensor
 
 from zoo.nn import Products
 
-_LEVELS = 127
+_LEVELS, _OFFSET, _RUN = 127, 128, 32
 # Without VNNI, neighbouring products are summed in 16 bits, which only weights this small cannot overflow.
 _SAFE_LEVELS = 63
-_OFFSET = 128
 # For so few tokens, encoding them takes longer than it saves. torch's kernel for that reads whole vectors of inputs.
 _FEW_ROWS, _VECTOR = 3, 32
 
 
 def quantised(weight: Tensor) -> Products:
-    return _quantised(weight, _LEVELS if _sums_exactly() else _SAFE_LEVELS)
+    run = gcd(weight.shape[1], _RUN)
+    product = _Product(_mixed(weight.float(), run) / run, _LEVELS if _sums_exactly() else _SAFE_LEVELS)
+
+    @cache
+    def unmixed() -> tuple[Tensor, Tensor]:
+        codes, steps = _encode(_mixed(product.weight(), run), _LEVELS)
+        return codes, steps.flatten().bfloat16()
+
+    def forward(x: Tensor, _: Tensor, bias: Tensor | None) -> Tensor:
+        if x.shape[0] <= _FEW_ROWS and x.shape[1] % _VECTOR == 0:
+            y = torch._weight_int8pack_mm(x.bfloat16().contiguous(), *unmixed()).to(x.dtype)
+            return y if bias is None else y.add_(bias)
+        return product(_mixed(x, run), bias)
+
+    return Products(forward)
+
+
+class _Product:
+    def __init__(self, weight: Tensor, levels: int) -> None:
+        codes, steps = _encode(weight, levels)
+        self._packed, self._steps = torch.ops.onednn.qlinear_prepack(codes, None), steps.flatten()
+        self._zeros = torch.zeros(len(weight), dtype=torch.int64)
+
+    def weight(self) -> Tensor:
+        return (self._packed.to_dense() * self._steps).T.contiguous()
+
+    def __call__(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        if not len(x):
+            return x.new_empty(0, len(self._steps))
+        codes, steps = _encode(x, _LEVELS)
+        # oneDNN has fast kernels only for unsigned inputs.
+        inputs, weight = (
+            (codes.view(torch.uint8).bitwise_xor_(_OFFSET), 1, _OFFSET),
+            (self._packed, self._steps, self._zeros),
+        )
+        y = torch.ops.onednn.qlinear_pointwise.default(*inputs, *weight, None, 1, 0, x.dtype, "none", [], "")
+        return y.mul_(steps) if bias is None else torch.addcmul(bias, y, steps, out=y)
 
 
 @cache
 def _sums_exactly() -> bool:
     ones = torch.ones(64, 64)
-    return torch.allclose(_quantised(ones, _LEVELS).forward(ones, ones, None), ones @ ones, rtol=0.1)
+    return torch.allclose(_Product(ones, _LEVELS)(ones, None), ones @ ones, rtol=0.1)
 
 
-def _quantised(weight: Tensor, levels: int) -> Products:
-    codes, steps = _encode(weight.float(), levels)
-    packed, zeros = torch.ops.onednn.qlinear_prepack(codes, None), torch.zeros(len(weight), dtype=torch.int64)
-    layer = packed, steps.flatten(), zeros
+def _mixed(x: Tensor, run: int) -> Tensor:
+    """Mixing twice multiplies by `run`."""
+    return (x.reshape(-1, run) @ _hadamard(run, x.dtype)).view(x.shape)
 
-    @cache
-    def unpacked() -> tuple[Tensor, Tensor]:
-        return packed.to_dense().T.contiguous(), layer[1].bfloat16()
 
-    def forward(x: Tensor, _: Tensor, bias: Tensor | None) -> Tensor:
-        if x.shape[0] <= _FEW_ROWS and x.shape[1] % _VECTOR == 0:
-            y = torch._weight_int8pack_mm(x.bfloat16().contiguous(), *unpacked()).to(x.dtype)
-            return y if bias is None else y.add_(bias)
-        if not len(x):
-            return x.new_empty(0, len(zeros))
-        codes, steps = _encode(x, _LEVELS)
-        # oneDNN has fast kernels only for unsigned inputs.
-        unsigned = codes.view(torch.uint8).bitwise_xor_(_OFFSET)
-        y = torch.ops.onednn.qlinear_pointwise.default(
-            unsigned, 1, _OFFSET, *layer, None, 1, 0, x.dtype, "none", [], ""
-        )
-        return y.mul_(steps) if bias is None else torch.addcmul(bias, y, steps, out=y)
-
-    return Products(forward)
+@cache
+def _hadamard(size: int, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(
+        [[(-1) ** (row & column).bit_count() for column in range(size)] for row in range(size)], dtype=dtype
+    )
 
 
 def _encode(x: Tensor, levels: int) -> tuple[Tensor, Tensor]:
