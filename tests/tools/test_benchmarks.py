@@ -25,9 +25,9 @@ def test_the_page_gets_medians_and_keeps_its_text_and_the_rows_that_zoo_loses():
             record.add_run("gpt2-lm", "bf16", variant, Run(10, 2e9, 3, speed))
     record.add("gpt2-lm", "bf16", {"limit": 400})
     page = Path("page.md")
-    report.write(record.results, page)
+    report.write(CASES, record.results, page)
     page.write_text(f"Before\n{page.read_text()}After\n")
-    report.write(Record(Path("runs.jsonl")).results, page)
+    report.write(CASES, Record(Path("runs.jsonl")).results, page)
     lines = page.read_text().splitlines()
     assert lines.count("| `gpt2-lm` | bf16 | 100 | 95 | 50 | 125 | 2.00 | 0.80 | 25% | allocator † |") == 1
     assert (lines[0], lines[-1]) == ("Before", "After")

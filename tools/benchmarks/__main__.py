@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import time
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +11,7 @@ from tempfile import TemporaryDirectory
 from huggingface_hub import snapshot_download
 
 from . import contenders, process, report
-from .cases import CASES
+from .cases import CASES, Case
 from .contenders import USUAL, Variant
 from .inputs import write_input
 from .record import Record
@@ -27,15 +28,15 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the length of every run")
     parser.add_argument("--without", nargs="+", choices=contenders.OPTIONAL, default=[], help="contenders to skip")
-    parser.add_argument("--folder", type=Path, default=Path("runs/benchmark"), help="a run goes on from its record")
+    fresh = Path("runs", time.strftime("benchmark-%Y%m%d-%H%M%S"))
+    parser.add_argument("--folder", type=Path, default=fresh, help="name an earlier one to go on where it stopped")
     parser.add_argument("--page", type=Path, help="the page whose tables to replace; by default one in the folder")
     return parser.parse_args()
 
 
-def _round(number: int, job: str, precision: str, options: argparse.Namespace, record: Record) -> None:
+def _round(number: int, job: str, case: Case, precision: str, options: argparse.Namespace, record: Record) -> None:
     """One run of each contender that has had fewer than `number`."""
-    case, results = CASES[job], record.results[job, precision]
-    case = replace(case, steps=max(1, round(case.steps * options.scale)))
+    results = record.results[job, precision]
     # Both sides get a folder, so that neither's time includes the network.
     model = Path(snapshot_download(case.checkpoint, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
     (folder := options.folder.absolute() / job).mkdir(exist_ok=True)
@@ -63,12 +64,13 @@ def main() -> None:
     options = _options()
     options.folder.mkdir(parents=True, exist_ok=True)
     record = Record(options.folder / "runs.jsonl")
+    cases = {job: replace(case, steps=max(1, round(case.steps * options.scale))) for job, case in CASES.items()}
     for number in range(1, options.repeats + 1):
         for job in options.jobs:
             for precision in options.precision or CASES[job].precisions:
-                if precision != "int8" or options.device == "cpu":
-                    _round(number, job, precision, options, record)
-    report.write(record.results, page := options.page or options.folder / "results.md")
+                if precision != "int8" or (options.device == "cpu" and cases[job].command != "train"):
+                    _round(number, job, cases[job], precision, options, record)
+    report.write(cases, record.results, page := options.page or options.folder / "results.md")
     print(f"Written to {page}")
 
 

@@ -69,7 +69,7 @@ def run(trial: Trial) -> Run:
     marks, memory = report["marks"], report["memory"] or done.memory
     if not marks:
         return Run(done.seconds, memory)
-    # Compiling and the growth of the heap belong to the first two steps.
+    # Compiling and the growth of the heap belong to the first two steps, or to the first of only two.
     first, last = marks[min(2, trial.case.steps - 1) if trial.case.command == "train" else 0], marks[-1]
     return Run(done.seconds, memory, marks[0][0] - done.started, (last[1] - first[1]) / (last[0] - first[0]))
 

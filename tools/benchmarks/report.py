@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from .cases import CASES, Case
+from .cases import Case
 from .contenders import COMMAND, PYTHON, USUAL, Run, Variant
 from .record import Results
 
@@ -75,11 +75,11 @@ class _Row:
         }
 
 
-def write(results: Mapping[tuple[str, str], Results], page: Path) -> None:
+def write(cases: Mapping[str, Case], results: Mapping[tuple[str, str], Results], page: Path) -> None:
     """Replaces the tables of a page that has some. The chart goes beside it."""
     rows = [
         _Row(job, precision, case, found)
-        for job, case in CASES.items()
+        for job, case in cases.items()
         for (name, precision), found in results.items()
         if name == job and found.runs[USUAL] and (found.runs[COMMAND] or found.runs[PYTHON])
     ]
