@@ -90,8 +90,9 @@ class Packed:
         """[wanted tokens, H] -> [rows, H]."""
         if pooling in ("first", "last"):
             return hidden
-        lengths = self.sent(self.lengths)
-        pooled = torch.segment_reduce(hidden, "max" if pooling == "max" else "mean", lengths=lengths, unsafe=True)
+        lengths, reduction = self.sent(self.lengths), "max" if pooling == "max" else "mean"
+        # torch's check of the lengths would make the host wait for a device.
+        pooled = torch.segment_reduce(hidden, reduction, lengths=lengths, unsafe=not hidden.is_cpu)
         return pooled * lengths.sqrt()[:, None] if pooling == "mean_sqrt" else pooled
 
     def by_row(self, values: Tensor) -> Sequence[Tensor]:
